@@ -5,7 +5,7 @@ import json
 from tests.support import pure, wire
 from tests.support.histories import check_any_history
 from tests.support.invariants import FRAGMENTS, check_decoder, check_scanner
-from toolcards.views.registry import VIEWS
+from toolcards.clients.registry import VIEWS
 
 _VALUES = [None, True, 0, -1, 1.5, "", "x", "\ud83c", [], [None], [{}], {}, {"type": "x"}]
 _REPLIES = {

@@ -11,21 +11,21 @@ import sqlalchemy as sa
 from benchmarks.harness import install
 from benchmarks.harness.report import FaultError, interleaved, progress, spread, table
 from benchmarks.harness.rig import Rig
-from toolcards.cards import ID_PREFIX, Card
 from toolcards.history import memory
 from toolcards.jsontext import Json, dumps, loads
-from toolcards.limits import Limits
-from toolcards.rebuild import Rebuild
-from toolcards.request import Incoming, read_request
+from toolcards.model.cards import ID_PREFIX, Card
+from toolcards.model.limits import Limits
+from toolcards.model.request import Incoming, read_request
+from toolcards.model.upstream import Upstream
+from toolcards.runs.rebuild import Rebuild
 from toolcards.store import reads, schema, writes
 from toolcards.store.database import open_engine
 from toolcards.store.rows import CardRow, ReplyRow
-from toolcards.upstreams.settings import Upstream
 
 _CALLS_PER_REPLY = 4
 _SENTENCE = "That file does not settle it, so I will read the next one. "
 _BATCH = 5000
-_SCOPE = memory.scope_of("key", "")
+_TENANT = memory.tenant_of("key", "")
 _UPSTREAM = Upstream(url="http://127.0.0.1/v1")
 _WAYS = ("fingerprint", "card id")
 
@@ -74,7 +74,7 @@ def _turn(number: int) -> Turn:
     shown = memory.text_hash(text)
     reply = ReplyRow(
         id=f"reply_{token}",
-        scope=_SCOPE,
+        tenant=_TENANT,
         user_id="",
         conversation=f"chat_{number % 10_007}",
         model="general",
@@ -82,7 +82,7 @@ def _turn(number: int) -> Turn:
         prompt=prompt,
         text=text,
         shown=shown,
-        fingerprint=memory.fingerprint(_SCOPE, memory.text_hash(prompt), shown, ()),
+        fingerprint=memory.fingerprint(_TENANT, memory.text_hash(prompt), shown, ()),
         digest=memory.digest(cards, ()),
         state="done",
         started_at=1.7e9 + number,
@@ -140,10 +140,10 @@ def _returned(reply: ReplyRow, cards: list[Card], way: str) -> Iterator[Json]:
 def _restore(engine: sa.Engine, raw: bytes, chat: list[Turn]) -> tuple[float, float]:
     """Milliseconds from the client's bytes to the upstream's, and those spent in the store."""
     started = time.perf_counter()
-    rebuild = Rebuild(read_request(Incoming(loads(raw), raw, {}, {}), "openai"), _UPSTREAM, _SCOPE)
+    rebuild = Rebuild(read_request(Incoming(loads(raw), raw, {}, {}), "openai"), _UPSTREAM, _TENANT)
     asked = time.perf_counter()
     with engine.begin() as connection:
-        known = reads.recall(connection, _SCOPE, "", rebuild.card_ids, rebuild.fingerprints)
+        known = reads.recall(connection, _TENANT, "", rebuild.card_ids, rebuild.fingerprints)
     answered = time.perf_counter()
     body = rebuild.finish(known, Limits()).body
     ended = time.perf_counter()

@@ -10,9 +10,9 @@ from benchmarks.harness.options import TOOLCARDS
 from benchmarks.harness.report import FaultError, figure, interleaved, progress, spread, table
 from benchmarks.harness.rig import Rig
 from toolcards import markup
-from toolcards.cards import Sighting
-from toolcards.limits import Limits
 from toolcards.markup.scanner import Scanner
+from toolcards.model.cards import CallUpdate
+from toolcards.model.limits import Limits
 
 _DELTA_CHARS = 30
 _WARM_UP_KB = 10
@@ -64,7 +64,7 @@ def _ours(warm_up: list[str], deltas: list[str]) -> tuple[float, list[Any]]:
         reader = Scanner(markup.grammar(), Limits().markup_chars)
         pieces = [piece for delta in given for piece in reader.feed(delta)] + reader.finish()
         seconds = time.process_time() - started
-    return seconds, [piece.input for piece in pieces if isinstance(piece, Sighting)]
+    return seconds, [piece.input for piece in pieces if isinstance(piece, CallUpdate)]
 
 
 def _theirs(warm_up: list[str], deltas: list[str]) -> tuple[float, list[Any]]:

@@ -10,13 +10,13 @@ from benchmarks.harness.rig import Rig
 from benchmarks.harness.scanner import cut
 from benchmarks.harness.scripts import MODEL, Script, frame
 from toolcards import markup
-from toolcards.chunks import new_envelope
-from toolcards.limits import Limits
-from toolcards.pipeline import Pipeline
-from toolcards.server.recording import mint_card_id
-from toolcards.upstreams.readers import READERS
-from toolcards.views.base import Setting
-from toolcards.views.cards import CardsWriter
+from toolcards.clients.cards import CardsWriter
+from toolcards.model.limits import Limits
+from toolcards.protocols.encoder import Setting
+from toolcards.protocols.openai_chat.chunks import new_envelope
+from toolcards.protocols.registry import READERS
+from toolcards.runs.pipeline import Pipeline
+from toolcards.runs.recording import mint_card_id
 
 _DELTA_CHARS = 7
 _MOST_ROUNDS = 3

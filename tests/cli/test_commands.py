@@ -13,7 +13,7 @@ from tests.support.stores import rows, sql
 from tests.support.wire import RECORDINGS, Stream, done, pick
 from toolcards.cli import main
 from toolcards.demo.backend import demo_backend, recordings
-from toolcards.server.serve import Server, address_of, bind
+from toolcards.process.serve import Server, address_of, bind
 from toolcards.store import schema
 
 

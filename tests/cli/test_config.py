@@ -6,8 +6,8 @@ import pytest
 
 from toolcards.config.load import load_config
 from toolcards.config.model import Config, ConfigError
-from toolcards.limits import Limits
-from toolcards.upstreams.settings import Upstream
+from toolcards.model.limits import Limits
+from toolcards.model.upstream import Upstream
 
 EXAMPLE = Path(__file__).parents[2] / "config.example.toml"
 UPSTREAM = '[[upstreams]]\nurl = "http://127.0.0.1:1/v1"\n'

@@ -8,8 +8,8 @@ from tests.support import pure, wire
 from tests.support.invariants import FRAGMENTS
 from tests.support.wire import pick
 from toolcards import markup
-from toolcards.cards import Card, call_text
-from toolcards.views.registry import VIEWS
+from toolcards.clients.registry import VIEWS
+from toolcards.model.cards import Card, call_text
 
 DETAILS = '<details type="tool_calls" id="c1" name="look" arguments="{&quot;q&quot;: 1}" '
 

@@ -5,7 +5,7 @@ import pytest
 from tests.support import pure
 from tests.support.wire import done, pick, start
 from toolcards.markup.arguments import read_arguments
-from toolcards.server.recording import mint_card_id
+from toolcards.runs.recording import mint_card_id
 
 
 def test_every_update_is_a_whole_snapshot():

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from tests.support import pure, wire
 from tests.support.invariants import check_decoder, decode
-from toolcards.upstreams import sse
+from toolcards.protocols import sse
 
 PIECES = [
     b"data:",

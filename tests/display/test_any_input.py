@@ -58,14 +58,12 @@ def test_cutting_json_after_its_error_changes_nothing(rest: dict[str, Any], erro
 
 
 @seeded
-@given(st.sampled_from(get_args(ResultKind)), texts, st.integers(1, 80), st.booleans())
-def test_a_preview_accounts_for_everything(
-    kind: ResultKind, piece: str, repeats: int, expanded: bool
-) -> None:
+@given(st.sampled_from(get_args(ResultKind)), texts, st.integers(1, 80))
+def test_a_preview_is_the_start_of_its_result(kind: ResultKind, piece: str, repeats: int) -> None:
     result = piece * repeats
-    shown = preview(kind, result, expanded=expanded)
-    assert result.startswith(shown.text)
-    assert len(shown.text) + shown.omitted_chars == len(result)
+    shown = preview(kind, result)
+    assert result.startswith(shown)
+    assert bool(shown) == bool(result)
 
 
 def test_values_that_cannot_be_written_are_left_out() -> None:

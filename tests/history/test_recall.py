@@ -193,7 +193,7 @@ async def test_conversations_pass_a_strict_backend(backend, launch, api, name):
     assert turn == 1 or backend.messages[: len(earlier)] == earlier
 
 
-async def test_every_key_header_counts_towards_the_scope(backend, proxy):
+async def test_every_key_header_counts_towards_the_tenant(backend, proxy):
     def azure(key):
         return {"Authorization": "Bearer unused", "api-key": key}
 

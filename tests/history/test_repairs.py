@@ -10,7 +10,7 @@ from tests.support import pure
 from tests.support.histories import check_any_history, rebuilt
 from tests.support.strict import check_blocks, check_chat
 from tests.support.wire import assistant, done, start, user
-from toolcards.cards import INTERRUPTED
+from toolcards.model.cards import INTERRUPTED
 
 
 def call(call_id, name="f", arguments="{}", **extra):

@@ -1,6 +1,6 @@
 import pytest
 
-from toolcards.server import relay_stream
+from toolcards.clients.librechat import response as relay_stream
 
 
 @pytest.fixture(autouse=True)

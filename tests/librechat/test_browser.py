@@ -21,7 +21,7 @@ from tests.support.backend import CUT, Backend, Head, saying
 from tests.support.browser import chromium
 from tests.support.proxy import as_process, until
 from tests.support.wire import done, start
-from toolcards.server.relay_names import QUIET_SECONDS
+from toolcards.clients.librechat.names import QUIET_SECONDS
 
 pytestmark = [
     pytest.mark.external,

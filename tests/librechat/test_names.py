@@ -7,7 +7,7 @@ import pytest
 from tests.librechat.client import asking, listed, names_in, nth_call, result_of
 from tests.support.backend import HANG
 from tests.support.wire import done
-from toolcards.server import relay_names
+from toolcards.clients.librechat import names as relay_names
 
 
 def ran(*names):

@@ -26,8 +26,9 @@ from tests.support.backend import CUT, HANG
 from tests.support.proxy import as_process, until
 from tests.support.stores import rows
 from tests.support.wire import done, start
-from toolcards.cards import INTERRUPTED, NOT_RUN
-from toolcards.server import relay, relay_stream
+from toolcards.clients.librechat import relay
+from toolcards.clients.librechat import response as relay_stream
+from toolcards.model.cards import INTERRUPTED, NOT_RUN
 from toolcards.store import schema
 
 

@@ -5,7 +5,7 @@ import pytest
 from tests.librechat.client import BASE, RED, as_history, asking, calls_in, recorded, tool
 from tests.support import wire
 from tests.support.wire import assistant, done, start, user
-from toolcards.cards import INTERRUPTED
+from toolcards.model.cards import INTERRUPTED
 
 REPLY = ["One ", done(1, "add(a=1)", "2"), " two ", done(2, "novel(_id=7)", "Error: no"), " three"]
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tests.librechat.client import BASE, arguments_of, asking, calls_in, names_in, recorded
 from tests.support import pure, wire
 from tests.support.wire import done, start
-from toolcards.cards import Card
-from toolcards.views.librechat import calls
+from toolcards.clients.librechat import calls
+from toolcards.model.cards import Card
 
 
 def scan(*deltas):

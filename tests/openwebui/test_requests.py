@@ -7,7 +7,7 @@ import pytest
 from tests.openwebui.test_wire import RECORDED, items, reply
 from tests.support import wire
 from tests.support.backend import HANG
-from toolcards.cards import INTERRUPTED
+from toolcards.model.cards import INTERRUPTED
 
 BASE = "/openwebui/v1"
 IDS = {"X-OpenWebUI-Chat-Id": "chat-1", "X-OpenWebUI-User-Id": "user-1"}

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import pure, wire
-from toolcards.cards import INTERRUPTED, NOT_RUN
+from toolcards.model.cards import INTERRUPTED, NOT_RUN
 
 RECORDED = wire.DATA / "recordings/openwebui"
 PENDING = '<tool>{"id": "p", "name": "plan"}</tool>'

@@ -9,7 +9,7 @@ from tests.sdks.clients import sdk
 from tests.support import wire
 from tests.support.backend import CUT, Head
 from tests.support.wire import anthropic_reply, assistant, done, start, user
-from toolcards.cards import INTERRUPTED, NOT_RUN
+from toolcards.model.cards import INTERRUPTED, NOT_RUN
 
 ANTHROPIC = {"api": "anthropic"}
 CACHED = {"cache_control": {"type": "ephemeral"}}

@@ -7,7 +7,7 @@ import pytest
 from tests.support import wire
 from tests.support.backend import CUT, HANG, Head
 from tests.support.wire import anthropic_reply, assistant, done, start, user
-from toolcards.cards import INTERRUPTED, NOT_RUN
+from toolcards.model.cards import INTERRUPTED, NOT_RUN
 
 SCHEMA = {"type": "object", "properties": {"q": {"type": "string"}}}
 ASK = {"name": "ask", "schema": SCHEMA, "output": "yes"}

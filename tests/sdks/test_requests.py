@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from tests.support import wire
 from tests.support.wire import assistant, done, user
-from toolcards.limits import Limits
-from toolcards.rebuild import Rebuild
-from toolcards.request import Incoming, RequestError
-from toolcards.upstreams.settings import Upstream
-from toolcards.views.registry import VIEWS
+from toolcards.clients.registry import VIEWS
+from toolcards.model.limits import Limits
+from toolcards.model.request import Incoming, RequestError
+from toolcards.model.upstream import Upstream
+from toolcards.runs.rebuild import Rebuild
 
 CARD = "call_tc_" + "0" * 24
 PNG = "data:image/png;base64,AAAA"

@@ -16,7 +16,7 @@ from tests.support.backend import HANG, Head, saying
 from tests.support.proxy import as_process, until
 from tests.support.stores import rows
 from tests.support.wire import done, start, user
-from toolcards.limits import MIB
+from toolcards.model.limits import MIB
 from toolcards.store import schema
 
 pytestmark = pytest.mark.slow

@@ -9,7 +9,7 @@ import pytest
 from tests.support.backend import Head
 from tests.support.proxy import until
 from tests.support.wire import done, start
-from toolcards.server.logs import JsonFormatter, TextFormatter
+from toolcards.telemetry.logs import JsonFormatter, TextFormatter
 
 NAMES = [
     "two\nlines",

@@ -13,8 +13,8 @@ from tests.support.backend import HANG
 from tests.support.proxy import COMMAND, as_process, clean_environ, until
 from tests.support.wire import done, start
 from toolcards.config.model import Config, ConfigError
-from toolcards.server.metrics import _SAMPLE_SECONDS, FOLDER_VARIABLE
-from toolcards.server.workers import check_workers
+from toolcards.process.workers import check_workers
+from toolcards.telemetry.metrics import _SAMPLE_SECONDS, FOLDER_VARIABLE
 
 STARTED, FINISHED = start(1, "add(a=1)"), done(1, "add(a=1)", "1")
 OPEN = "toolcards_streams_open"

@@ -4,10 +4,10 @@ import json
 
 from tests.support.strict import check_blocks, check_chat
 from tests.support.wire import done, start
-from toolcards.limits import Limits
-from toolcards.rebuild import Rebuild
-from toolcards.request import ChatRequest, RequestError
-from toolcards.upstreams.settings import Upstream
+from toolcards.model.limits import Limits
+from toolcards.model.request import ChatRequest, RequestError
+from toolcards.model.upstream import Upstream
+from toolcards.runs.rebuild import Rebuild
 
 IDS = ["a", "b", "", "has space", "x" * 50, "abcDEF123", None, 7, "call_tc_" + "1" * 24]
 NAMES = ["f", "my.tool", "", "n" * 70, None]

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from toolcards import markup
 from toolcards.markup.scanner import Scanner
-from toolcards.upstreams import sse
+from toolcards.protocols import sse
 
 # Pieces from which markup, near misses and Markdown can be put together.
 FRAGMENTS = [

@@ -12,7 +12,7 @@ import msgspec
 from tests.support.wire import Stream, user
 from toolcards.config.keys import read_keys
 from toolcards.config.model import Config
-from toolcards.server.serve import Stop, address_of, bind, serve
+from toolcards.process.serve import Stop, address_of, bind, serve
 
 COMMAND = [sys.executable, "-m", "toolcards"]
 

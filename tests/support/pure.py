@@ -4,12 +4,12 @@ from itertools import count
 
 from tests.support import wire
 from toolcards import markup
-from toolcards.cards import ID_PREFIX
-from toolcards.limits import Limits
-from toolcards.pipeline import Pipeline
-from toolcards.upstreams.readers import READERS
-from toolcards.views.base import Setting
-from toolcards.views.registry import VIEWS
+from toolcards.clients.registry import VIEWS
+from toolcards.model.cards import ID_PREFIX
+from toolcards.model.limits import Limits
+from toolcards.protocols.encoder import Setting
+from toolcards.protocols.registry import READERS
+from toolcards.runs.pipeline import Pipeline
 
 
 def pipeline(view="cards", api="openai", dialects=tuple(markup.DIALECTS), **limits):

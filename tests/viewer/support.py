@@ -5,7 +5,7 @@ import json
 import secrets
 from contextlib import asynccontextmanager, suppress
 
-from toolcards.cards import ID_PREFIX, Card, call_text
+from toolcards.model.cards import ID_PREFIX, Card, call_text
 from toolcards.store import writes
 from toolcards.store.database import open_engine
 from toolcards.store.rows import CardRow, ReplyRow
@@ -45,7 +45,7 @@ def seed(location, replies):
     for at, (conversation, prompt, cards) in enumerate(replies, 1_700_000_000):
         reply_id = f"reply_{secrets.token_hex(12)}"
         known = {"conversation": conversation, "model": "m", "started_at": at}
-        fixed = {"scope": "", "user_id": "", "view": "cards", "state": "done"}
+        fixed = {"tenant": "", "user_id": "", "view": "cards", "state": "done"}
         reply_rows.append(ReplyRow(id=reply_id, prompt=prompt, **known, **fixed))
         card_rows += [CardRow(one, reply_id, **known) for one in cards]
     engine = open_engine(location)

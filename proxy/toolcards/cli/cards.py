@@ -10,12 +10,12 @@ from typing import Annotated, get_args
 import sqlalchemy as sa
 from typer import Argument, Option
 
-from toolcards.cards import State
 from toolcards.cli import options
 from toolcards.cli.terminal import print_card, print_table
 from toolcards.config.explain import suggest
 from toolcards.config.model import ConfigError
 from toolcards.jsontext import dumps
+from toolcards.model.cards import State
 from toolcards.store import reads, schema, writes
 from toolcards.store.database import StoreError, cause, open_engine
 

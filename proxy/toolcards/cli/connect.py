@@ -2,7 +2,8 @@
 
 import typer
 
-from toolcards.cli import connect_librechat, connect_openwebui
+from toolcards.clients.librechat import connect as connect_librechat
+from toolcards.clients.openwebui import connect as connect_openwebui
 
 app = typer.Typer(no_args_is_help=True, help="Print the settings that connect a chat client.")
 app.command()(connect_librechat.librechat)

@@ -28,7 +28,7 @@ def proxy_url(config: Config, given: str | None) -> str:
 
 def upstream_models(config: Config) -> list[str]:
     """The models that the upstreams list. One that holds no key is asked with KEY_VARIABLE's."""
-    from toolcards.server.backends import Backends, new_session  # slow to import
+    from toolcards.backends.routing import Backends, new_session  # slow to import
 
     async def ask() -> list[str]:
         key = os.environ.get(KEY_VARIABLE, "").strip()

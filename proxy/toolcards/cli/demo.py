@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from toolcards.cli import options
 from toolcards.config.keys import read_keys
-from toolcards.upstreams.settings import Upstream
+from toolcards.model.upstream import Upstream
 
 _WELCOME = """
 Toolcards is running, with a backend that replays recorded replies.
@@ -27,8 +27,8 @@ Press Ctrl+C to stop."""  # noqa: E501
 def demo(port: options.Port = None, host: options.Host = None, store: options.Store = None) -> None:
     """Run the proxy and its viewer on recorded replies. No backend or key is needed."""
     from toolcards.demo import backend  # slow to import, and most commands do without
-    from toolcards.server import serve as server
-    from toolcards.server.logs import configure_logging
+    from toolcards.process import serve as server
+    from toolcards.telemetry.logs import configure_logging
 
     given = options.settings(None, host=host, port=port, store=store)
     configure_logging(given.log_format, given.log_level)

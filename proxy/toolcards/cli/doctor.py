@@ -14,14 +14,14 @@ from toolcards.cli.terminal import printable
 from toolcards.config.keys import Keys, read_keys
 from toolcards.config.model import Config, ConfigError, is_loopback
 from toolcards.jsontext import load_object, string
+from toolcards.model.upstream import Upstream
 from toolcards.store import database
 from toolcards.store.schema import VERSION
-from toolcards.upstreams.settings import Upstream
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
 
-    from toolcards.server.backends import Listing
+    from toolcards.backends.routing import Listing
 
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 _MODELS_SHOWN = 5
@@ -60,7 +60,7 @@ def doctor(
 
 
 def _examine(config: Config) -> Iterator[Finding]:
-    from toolcards.server.workers import check_workers  # slow to import
+    from toolcards.process.workers import check_workers  # slow to import
 
     try:
         check_workers(config)
@@ -105,7 +105,7 @@ def _store(location: str) -> Finding:
 
 
 async def _network(config: Config, keys: Keys | None) -> list[Finding]:
-    from toolcards.server.backends import Backends, new_session
+    from toolcards.backends.routing import Backends, new_session
 
     async with new_session(config) as session:
         findings = [await _address(config, session)]
@@ -127,7 +127,7 @@ async def _network(config: Config, keys: Keys | None) -> list[Finding]:
 async def _address(config: Config, session: "ClientSession") -> Finding:
     from aiohttp import ClientError, ClientTimeout
 
-    from toolcards.server.serve import bind
+    from toolcards.process.serve import bind
 
     url = proxy_url(config, None)
     try:

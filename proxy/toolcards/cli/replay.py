@@ -9,19 +9,19 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from toolcards import markup
-from toolcards.chunks import chunk, new_envelope
 from toolcards.cli import options
 from toolcards.cli.terminal import print_table, printable
+from toolcards.clients.registry import VIEWS
 from toolcards.config.explain import suggest
 from toolcards.config.model import Config, ConfigError
 from toolcards.jsontext import dumps, load_object
-from toolcards.pipeline import Pipeline
-from toolcards.request import Api
-from toolcards.server.recording import mint_card_id
-from toolcards.upstreams import sse
-from toolcards.upstreams.readers import READERS
-from toolcards.views.base import Setting, View
-from toolcards.views.registry import VIEWS
+from toolcards.model.request import Api
+from toolcards.protocols import sse
+from toolcards.protocols.encoder import Setting, View
+from toolcards.protocols.openai_chat.chunks import chunk, new_envelope
+from toolcards.protocols.registry import READERS
+from toolcards.runs.pipeline import Pipeline
+from toolcards.runs.recording import mint_card_id
 
 _STREAM = re.compile(rb"\s*(?:(?:event|id|retry|):[^\r\n]*[\r\n]+)*data: ?[{\[]")
 _ANTHROPIC = re.compile(rb'"type": ?"(?:message|message_start|content_block_start)"')

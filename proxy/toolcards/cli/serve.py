@@ -28,9 +28,9 @@ def serve(
     log_format: Annotated[str | None, Option(metavar="text|json", help="How to log.")] = None,
 ) -> None:
     """Run the proxy in front of a backend."""
-    from toolcards.server import serve as server  # slow to import, and most commands do without
-    from toolcards.server.logs import configure_logging
-    from toolcards.server.workers import check_workers, supervise
+    from toolcards.process import serve as server  # slow to import, and most commands do without
+    from toolcards.process.workers import check_workers, supervise
+    from toolcards.telemetry.logs import configure_logging
 
     settings = options.settings_with_upstream(
         config,

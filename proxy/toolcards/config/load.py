@@ -15,7 +15,7 @@ from toolcards.config.explain import SETTINGS, check, fields_of, from_text, sugg
 from toolcards.config.model import Config, ConfigError
 from toolcards.jsontext import Json, without
 from toolcards.markup import DIALECTS
-from toolcards.upstreams.settings import Upstream
+from toolcards.model.upstream import Upstream
 
 _TOP = fields_of(SETTINGS)
 _UPSTREAM = fields_of(inspect.type_info(Upstream))

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from toolcards.display import ToolStyle
-from toolcards.limits import Limits
-from toolcards.upstreams.settings import Upstream
+from toolcards.model.limits import Limits
+from toolcards.model.upstream import Upstream
 
 ViewName = Literal["cards", "librechat", "openwebui", "markdown", "tags"]
 

@@ -11,10 +11,10 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from toolcards.chunks import chunk, new_envelope
 from toolcards.jsontext import Json, load_object, member, objects, string
-from toolcards.upstreams import sse
-from toolcards.views.base import error_body
+from toolcards.protocols import sse
+from toolcards.protocols.encoder import error_body
+from toolcards.protocols.openai_chat.chunks import chunk, new_envelope
 
 DEFAULT_MODEL = "coding"
 # Answers title requests. It is not listed, because it makes no cards.

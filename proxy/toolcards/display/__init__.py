@@ -7,7 +7,7 @@ from typing import Any
 from toolcards.display.calls import list_details, summarise_call
 from toolcards.display.catalogue import find_tool
 from toolcards.display.failure import explain_failure, reports_failure
-from toolcards.display.model import Category, Display, Preview, ResultKind, ToolStyle
+from toolcards.display.model import Category, Display, ResultKind, ToolStyle
 from toolcards.display.previews import preview
 from toolcards.display.results import classify_result
 from toolcards.display.text import one_line
@@ -15,7 +15,6 @@ from toolcards.display.text import one_line
 __all__ = [
     "Category",
     "Display",
-    "Preview",
     "ResultKind",
     "ToolStyle",
     "describe",

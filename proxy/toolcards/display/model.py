@@ -40,11 +40,3 @@ class Display(msgspec.Struct, frozen=True):
     details: tuple[tuple[str, str], ...] = ()
     result_kind: ResultKind | None = None
     result_summary: str | None = None
-
-
-class Preview(msgspec.Struct, frozen=True):
-    """The start of a result. `omitted_lines` counts the lines of which nothing is shown."""
-
-    text: str
-    omitted_lines: int = 0
-    omitted_chars: int = 0

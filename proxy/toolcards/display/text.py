@@ -1,6 +1,7 @@
 """Bounded text from unbounded values."""
 
 import re
+from collections.abc import Sequence
 
 import msgspec
 
@@ -73,3 +74,8 @@ def as_text(value: object, separator: str = ", ") -> str:
         return msgspec.json.encode(value).decode()
     except (TypeError, ValueError, OverflowError, RecursionError):
         return ""
+
+
+def common_prefix_length(one: Sequence[str], other: Sequence[str]) -> int:
+    differences = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differences, min(len(one), len(other)))

@@ -7,9 +7,10 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from toolcards.cards import Card
+from toolcards.display.text import common_prefix_length
 from toolcards.history.memory import KeptBlock
-from toolcards.history.turns import Call, Opaque, Part, Words
+from toolcards.model.cards import Card
+from toolcards.model.turns import Call, Opaque, Part, Words
 
 _WORD = re.compile(r"\S+")
 
@@ -40,8 +41,8 @@ def move_anchors(cards: Sequence[Card], old: str, new: str) -> list[Card]:
     change starts. White space is not compared.
     """
     before, after = _Letters(old), _Letters(new)
-    head = _common_length(before.text, after.text)
-    tail = _common_length(before.text[head:][::-1], after.text[head:][::-1])
+    head = common_prefix_length(before.text, after.text)
+    tail = common_prefix_length(before.text[head:][::-1], after.text[head:][::-1])
     moved = []
     for card in cards:
         count = before.count_before(card.anchor)
@@ -50,11 +51,6 @@ def move_anchors(cards: Sequence[Card], old: str, new: str) -> list[Card]:
             count = len(after.text) - left if left <= tail else head
         moved.append(replace(card, anchor=after.position_after(count)))
     return moved
-
-
-def _common_length(one: str, other: str) -> int:
-    differences = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differences, min(len(one), len(other)))
 
 
 class _Letters:

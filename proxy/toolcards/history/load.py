@@ -4,10 +4,10 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
 from itertools import groupby, pairwise
 
-from toolcards import blocks
-from toolcards.cards import is_card_id
-from toolcards.history.turns import Answer, Call, Change, Message, Opaque, Part, Result, Turn, Words
 from toolcards.jsontext import Json, as_text, member, objects, string, without
+from toolcards.model.cards import is_card_id
+from toolcards.model.turns import Answer, Call, Change, Message, Opaque, Part, Result, Turn, Words
+from toolcards.protocols.anthropic import blocks
 
 _ID_KEYS = {"tool_use": "id", "tool_result": "tool_use_id"}
 

@@ -8,8 +8,8 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from toolcards.cards import CLIENT, Card
 from toolcards.jsontext import Json, canonical
+from toolcards.model.cards import CLIENT, Card
 
 
 class KeptBlock(Struct, frozen=True):
@@ -43,7 +43,8 @@ def hash_of(*parts: str) -> str:
     return sha256(framed.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-def scope_of(key: str, user: str) -> str:
+def tenant_of(key: str, user: str) -> str:
+    """Who a reply belongs to. Nothing is restored from another tenant's replies."""
     return hash_of("scope", key, user)
 
 
@@ -53,11 +54,11 @@ def text_hash(text: str) -> str:
 
 
 def fingerprint(
-    scope: str, prompt: str, shown: str, client_calls: Iterable[tuple[str, str, Json]]
+    tenant: str, prompt: str, shown: str, client_calls: Iterable[tuple[str, str, Json]]
 ) -> str:
     """`prompt` and `shown` are text hashes. A call is its id, name and input."""
     calls = sorted(canonical(call).decode() for call in client_calls)
-    return hash_of(scope, prompt, shown, *calls)
+    return hash_of(tenant, prompt, shown, *calls)
 
 
 def digest(cards: Sequence[Card], blocks: Sequence[KeptBlock]) -> str:

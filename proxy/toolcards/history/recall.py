@@ -9,19 +9,29 @@ from typing import Literal, TypeGuard
 
 from msgspec.structs import replace
 
-from toolcards import blocks, markup
-from toolcards.cards import CLIENT, INTERRUPTED, NOT_RUN, Card, Ledger, Sighting, State, call_text
+from toolcards import markup
 from toolcards.display import reports_failure
 from toolcards.history import memory
 from toolcards.history.anchors import move_anchors, weave
 from toolcards.history.memory import Remembered
 from toolcards.history.steps import Rules
-from toolcards.history.turns import Answer, Call, Change, Message, Opaque, Part, Turn, Words
 from toolcards.jsontext import as_input
-from toolcards.limits import Limits
 from toolcards.markup import markdown, mindroom
 from toolcards.markup.dialect import Grammar
 from toolcards.markup.scanner import Scanner
+from toolcards.model.cards import (
+    CLIENT,
+    INTERRUPTED,
+    NOT_RUN,
+    CallUpdate,
+    Card,
+    Ledger,
+    State,
+    call_text,
+)
+from toolcards.model.limits import Limits
+from toolcards.model.turns import Answer, Call, Change, Message, Opaque, Part, Turn, Words
+from toolcards.protocols.anthropic import blocks
 
 # The dialect of a call that was rebuilt from what a client sent back.
 UNKNOWN = "unknown"
@@ -57,7 +67,7 @@ def _is_prompt(turn: Turn | Reply) -> TypeGuard[Message]:
     return isinstance(turn, Message) and turn.role == "user" and not turn.synthetic
 
 
-def find_replies(turns: list[Turn], scope: str) -> list[Message | Reply]:
+def find_replies(turns: list[Turn], tenant: str) -> list[Message | Reply]:
     found: list[Message | Reply] = []
     seen: Counter[str] = Counter()
     prompt = ""
@@ -69,7 +79,7 @@ def find_replies(turns: list[Turn], scope: str) -> list[Message | Reply]:
             continue
         shown = memory.text_hash(turn.text)
         calls = ((c.id, c.name, as_input(c.arguments) or {}) for c in turn.calls if not c.backend)
-        fingerprint = memory.fingerprint(scope, memory.text_hash(prompt), shown, calls)
+        fingerprint = memory.fingerprint(tenant, memory.text_hash(prompt), shown, calls)
         found.append(Reply(turn, shown, fingerprint, seen[fingerprint]))
         seen[fingerprint] += 1
     return found
@@ -211,12 +221,12 @@ class Recaller:
         ledger = Ledger(mint, self._limits.cards_per_reply)
         pieces = [*scanner.feed(words.text), *scanner.finish()]
         for piece in pieces:
-            if isinstance(piece, Sighting) and ledger.accepts(piece):
+            if isinstance(piece, CallUpdate) and ledger.accepts(piece):
                 ledger.note(piece)
             else:
                 ledger.pieces.append(piece if isinstance(piece, str) else piece.raw)
         ledger.close()
-        found = [piece.raw for piece in pieces if isinstance(piece, Sighting)]
+        found = [piece.raw for piece in pieces if isinstance(piece, CallUpdate)]
         if not ledger.cards or self._is_as_written(found, ledger.cards):
             return [words]
         self._log.append(Change("converted", f"Read {len(ledger.cards)} calls from markup."))

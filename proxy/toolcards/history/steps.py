@@ -9,13 +9,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from toolcards import blocks
-from toolcards.cards import CLIENT, INTERRUPTED, Card
 from toolcards.history.memory import hash_of
-from toolcards.history.turns import Answer, Call, Change, Mode, Opaque, Part, Result, Turn, Words
 from toolcards.jsontext import Json, as_input, canonical, load_object, string
 from toolcards.markup import write_inline
-from toolcards.request import Api
+from toolcards.model.cards import CLIENT, INTERRUPTED, Card
+from toolcards.model.request import Api
+from toolcards.model.turns import Answer, Call, Change, Mode, Opaque, Part, Result, Turn, Words
+from toolcards.protocols.anthropic import blocks
 
 _VALID_ID = {"openai": re.compile(r"(?s).{1,40}"), "anthropic": re.compile(r"[a-zA-Z0-9_-]+")}
 _SHORT_ID = re.compile(r"[a-zA-Z0-9]{9}")

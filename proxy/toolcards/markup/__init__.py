@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from functools import cache
 
-from toolcards.cards import Card
 from toolcards.markup import details, hermes, json_fence, json_tag, line_tag, mindroom
 from toolcards.markup.dialect import Dialect, Grammar
+from toolcards.model.cards import Card
 
 DIALECTS: dict[str, Dialect] = {
     module.DIALECT.name: module.DIALECT

@@ -2,16 +2,16 @@
 
 from typing import Literal
 
-from toolcards.cards import Card, Sighting, State
 from toolcards.jsontext import as_input, as_text, dumps, loads, well_formed
 from toolcards.markup.cursor import Cursor, MalformedError, NotMarkupError, Reading
 from toolcards.markup.dialect import Dialect, Form
 from toolcards.markup.html import escape, read_attributes, read_body, unescape
+from toolcards.model.cards import CallUpdate, Card, State
 
 NAME = "details"
 
 
-def _read(cursor: Cursor) -> Reading[Sighting]:
+def _read(cursor: Cursor) -> Reading[CallUpdate]:
     yield from cursor.expect("<details")
     attributes = yield from read_attributes(cursor)
     if attributes.get("type") != "tool_calls":
@@ -28,7 +28,7 @@ def _read(cursor: Cursor) -> Reading[Sighting]:
         state = "error"
     elif attributes.get("done", "false" if result is None else "true").lower() == "true":
         state = "done"
-    return Sighting(
+    return CallUpdate(
         dialect=NAME,
         state=state,
         tool_use_id=attributes.get("id") or None,

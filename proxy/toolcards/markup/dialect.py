@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from toolcards.cards import Card, Sighting
 from toolcards.jsontext import Json
 from toolcards.markup.cursor import Cursor, Reading
+from toolcards.model.cards import CallUpdate, Card
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Form:
     """One shape of markup. `parse` starts on the opener, and returns None for mere framing."""
 
     opener: str
-    parse: Callable[[Cursor], Reading[Sighting | None]]
+    parse: Callable[[Cursor], Reading[CallUpdate | None]]
     # Where it may stand: anywhere, first on its line, or in the first column.
     own_line: bool = False
     first_column: bool = False
@@ -29,9 +29,9 @@ class Dialect:
     # Writes a finished call for the backend's history. The number counts calls within the reply.
     write: Callable[[Card, int], str]
     # Reads a delta that the backend injected whole, which counts even inside code.
-    injected: Callable[[str], list[Sighting] | None] | None = None
+    injected: Callable[[str], list[CallUpdate] | None] | None = None
     # Reads a named SSE event.
-    event: Callable[[str, Json], Sighting | None] | None = None
+    event: Callable[[str, Json], CallUpdate | None] | None = None
 
 
 class Grammar:

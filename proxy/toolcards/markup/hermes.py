@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from toolcards.cards import Card, Sighting, State
 from toolcards.jsontext import Json, string, well_formed
 from toolcards.markup.dialect import Dialect
+from toolcards.model.cards import CallUpdate, Card, State
 
 NAME = "hermes"
 _STATES: dict[str, State | Literal["done"]] = {
@@ -15,7 +15,7 @@ _STATES: dict[str, State | Literal["done"]] = {
 }
 
 
-def _read_event(name: str, data: Json) -> Sighting | None:
+def _read_event(name: str, data: Json) -> CallUpdate | None:
     tool = well_formed(string(data, "tool"))
     tool_use_id = well_formed(string(data, "toolCallId")) or None
     if name != "hermes.tool.progress" or not (tool or tool_use_id):
@@ -24,7 +24,7 @@ def _read_event(name: str, data: Json) -> Sighting | None:
     state = _STATES.get(string(data, "status"), "running")
     if not tool_use_id and state == "running":
         state = "done"  # older builds announce a call once, and never say that it ended
-    return Sighting(
+    return CallUpdate(
         dialect=NAME,
         state=state,
         tool_use_id=tool_use_id,

@@ -2,18 +2,18 @@
 
 import re
 
-from toolcards.cards import Card, Sighting
 from toolcards.jsontext import as_text
 from toolcards.markup.cursor import Cursor, MalformedError, Reading
 from toolcards.markup.dialect import Dialect, Form
-from toolcards.markup.json_value import fields_of, read_value, sighting_of
+from toolcards.markup.json_value import fields_of, read_value, update_of
+from toolcards.model.cards import CallUpdate, Card
 
 NAME = "json_fence"
 _TICKS = re.compile(r"`*")
 _LINE_SPACE = re.compile(r"[ \t\r]*")
 
 
-def _read(cursor: Cursor) -> Reading[Sighting]:
+def _read(cursor: Cursor) -> Reading[CallUpdate]:
     yield from cursor.expect("```")
     marker = "```" + (yield from cursor.run(_TICKS, most=16))
     yield from cursor.run(_LINE_SPACE, most=16)
@@ -25,10 +25,10 @@ def _read(cursor: Cursor) -> Reading[Sighting]:
     yield from cursor.space(most=256)
     yield from cursor.expect('"tool_call"')
     value = yield from read_value(cursor, '{"tool_call"')
-    sighting = sighting_of(value["tool_call"], NAME)
+    update = update_of(value["tool_call"], NAME)
     yield from cursor.space()
     yield from cursor.expect(marker, MalformedError)
-    return sighting
+    return update
 
 
 def _write(card: Card, number: int) -> str:

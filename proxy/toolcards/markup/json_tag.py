@@ -1,22 +1,22 @@
 """A JSON object in a tag: `<tool>{"name": ..., "args": ..., "status": ...}</tool>`."""
 
-from toolcards.cards import Card, Sighting
 from toolcards.jsontext import as_text
 from toolcards.markup.cursor import Cursor, MalformedError, Reading
 from toolcards.markup.dialect import Dialect, Form
-from toolcards.markup.json_value import fields_of, read_value, sighting_of
+from toolcards.markup.json_value import fields_of, read_value, update_of
+from toolcards.model.cards import CallUpdate, Card
 
 NAME = "json_tag"
 
 
-def _read(cursor: Cursor) -> Reading[Sighting]:
+def _read(cursor: Cursor) -> Reading[CallUpdate]:
     yield from cursor.expect("<tool>")
     yield from cursor.space()
     yield from cursor.expect("{")
-    sighting = sighting_of((yield from read_value(cursor, "{")), NAME)
+    update = update_of((yield from read_value(cursor, "{")), NAME)
     yield from cursor.space()
     yield from cursor.expect("</tool>", MalformedError)
-    return sighting
+    return update
 
 
 def _write(card: Card, number: int) -> str:

@@ -3,9 +3,9 @@
 import re
 from typing import Any, Literal
 
-from toolcards.cards import Card, Sighting, State
 from toolcards.jsontext import Json, as_input, as_text, loads, well_formed
 from toolcards.markup.cursor import Cursor, MalformedError, Reading
+from toolcards.model.cards import CallUpdate, Card, State
 
 MAX_DEPTH = 100
 
@@ -64,7 +64,7 @@ def _read_string(cursor: Cursor, parts: list[str]) -> Reading[None]:
         parts.append(escaped)
 
 
-def sighting_of(fields: Any, dialect: str) -> Sighting:
+def update_of(fields: Any, dialect: str) -> CallUpdate:
     name = fields.get("name") if isinstance(fields, dict) else None
     if not isinstance(name, str) or not name.strip():
         raise MalformedError
@@ -73,7 +73,7 @@ def sighting_of(fields: Any, dialect: str) -> Sighting:
     result = fields.get("result")
     if result is None:
         result = fields.get("error") or None
-    return Sighting(
+    return CallUpdate(
         dialect=dialect,
         state=_STATES.get(as_text(fields.get("status")).lower(), "pending"),
         tool_use_id=None if tool_use_id in (None, "") else well_formed(as_text(tool_use_id)),
@@ -84,7 +84,7 @@ def sighting_of(fields: Any, dialect: str) -> Sighting:
 
 
 def fields_of(card: Card) -> Json:
-    """The inverse of `sighting_of`. The forms have no interrupted state, so that is an error."""
+    """The inverse of `update_of`. The forms have no interrupted state, so that is an error."""
     cut = card.state in ("interrupted", "running")
     fields = {
         "id": card.tool_use_id,

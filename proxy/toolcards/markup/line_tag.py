@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from toolcards.cards import Card, Sighting
 from toolcards.jsontext import Json, dumps
 from toolcards.markup.cursor import Cursor, MalformedError, Reading
 from toolcards.markup.dialect import Dialect, Form
-from toolcards.markup.json_value import fields_of, read_value, sighting_of
+from toolcards.markup.json_value import fields_of, read_value, update_of
+from toolcards.model.cards import CallUpdate, Card
 
 NAME = "line_tag"
 _KEYS = ("name:", "args:", "status:", "id:", "result:", "error:")
@@ -16,7 +16,7 @@ _BARE = re.compile(r"[^<\n]*")
 _WORD = re.compile(r"[\w.-]+")
 
 
-def _read(cursor: Cursor) -> Reading[Sighting]:
+def _read(cursor: Cursor) -> Reading[CallUpdate]:
     yield from cursor.expect("<tool>")
     yield from cursor.space()
     fields: Json = {}
@@ -33,7 +33,7 @@ def _read(cursor: Cursor) -> Reading[Sighting]:
                 break
         yield from cursor.space()
         key = yield from cursor.one_of("</tool>", *_KEYS, error=MalformedError)
-    return sighting_of(fields, NAME)
+    return update_of(fields, NAME)
 
 
 def _read_bare(cursor: Cursor) -> Reading[tuple[str, bool]]:

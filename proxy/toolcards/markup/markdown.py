@@ -5,11 +5,11 @@ A heading line names the call and gives its number, and a fence below holds the 
 
 import re
 
-from toolcards.cards import FINAL, Card, Sighting, State
 from toolcards.display import Display
 from toolcards.markup.arguments import read_arguments
 from toolcards.markup.cursor import END, Cursor, NotMarkupError, Reading
 from toolcards.markup.dialect import Dialect, Form
+from toolcards.model.cards import FINAL, CallUpdate, Card, State
 
 NAME = "markdown"
 _START = "**🔧 "
@@ -53,7 +53,7 @@ def _fenced(text: str) -> str:
     return f"{marker}text\n{text}\n{marker}\n\n"
 
 
-def _read(cursor: Cursor) -> Reading[Sighting]:
+def _read(cursor: Cursor) -> Reading[CallUpdate]:
     mark = yield from cursor.one_of(_START, *_STATE_OF)
     number = yield from cursor.run(_NUMBER, most=9)
     yield from cursor.expect(". ")
@@ -64,7 +64,7 @@ def _read(cursor: Cursor) -> Reading[Sighting]:
     if mark == _START:
         call = yield from _read_fence(cursor)
         name, _, arguments = call.partition("(")
-        return Sighting(
+        return CallUpdate(
             dialect=NAME,
             tool_use_id=number,
             state="pending" if "** (requested)" in heading else "running",
@@ -75,7 +75,7 @@ def _read(cursor: Cursor) -> Reading[Sighting]:
     # History is whole when it is read, so looking ahead is safe here.
     fenced = _FENCE.match(cursor.text, cursor.pos)
     result = (yield from _read_fence(cursor)) if fenced else None
-    return Sighting(dialect=NAME, tool_use_id=number, state=_STATE_OF[mark], result=result)
+    return CallUpdate(dialect=NAME, tool_use_id=number, state=_STATE_OF[mark], result=result)
 
 
 def _read_fence(cursor: Cursor) -> Reading[str]:

@@ -4,12 +4,12 @@ import re
 
 from msgspec.structs import replace
 
-from toolcards.cards import FINAL, NOT_RUN, Card, Sighting
 from toolcards.display import reports_failure
 from toolcards.markup.arguments import read_arguments
 from toolcards.markup.cursor import END, Cursor, MalformedError, NotMarkupError, Reading
 from toolcards.markup.dialect import Dialect, Form
 from toolcards.markup.html import escape, read_attributes, read_body, unescape
+from toolcards.model.cards import FINAL, NOT_RUN, CallUpdate, Card
 
 NAME = "mindroom"
 _INTERRUPTED = "(interrupted)"
@@ -17,30 +17,30 @@ _LONGEST_ATTRIBUTE = 256
 _USUAL_TAG = re.compile(r'<tool id="([\w-]{1,64})" state="(start|done)">([^<]*)</tool>')
 
 
-def _read_tag(cursor: Cursor) -> Reading[Sighting]:
+def _read_tag(cursor: Cursor) -> Reading[CallUpdate]:
     if usual := _USUAL_TAG.match(cursor.text, cursor.pos):
         cursor.pos = usual.end()
-        return _sighting(*usual.groups())
+        return _update(*usual.groups())
     yield from cursor.expect("<tool")
     attributes = yield from read_attributes(cursor, _LONGEST_ATTRIBUTE)
     if not _opens_call(attributes):
         raise MalformedError if attributes else NotMarkupError
     body = yield from read_body(cursor, "tool", _opens_call)
-    return _sighting(attributes["id"], attributes["state"], body)
+    return _update(attributes["id"], attributes["state"], body)
 
 
 def _opens_call(attributes: dict[str, str]) -> bool:
     return bool(attributes.get("id")) and attributes.get("state") in ("start", "done")
 
 
-def _sighting(tool_use_id: str, state: str, body: str, raw: str = "") -> Sighting:
+def _update(tool_use_id: str, state: str, body: str, raw: str = "") -> CallUpdate:
     if state == "done" and body == _INTERRUPTED:
-        return Sighting(dialect=NAME, tool_use_id=tool_use_id, state="interrupted", raw=raw)
+        return CallUpdate(dialect=NAME, tool_use_id=tool_use_id, state="interrupted", raw=raw)
     call, _, result = body.partition("\n") if state == "done" else (body, "", "")
     call = unescape(call)
     name, _, arguments = call.partition("(")
     ended = state == "done" and result != _INTERRUPTED
-    return Sighting(
+    return CallUpdate(
         dialect=NAME,
         tool_use_id=tool_use_id,
         state="done" if ended else "running" if state == "start" else "interrupted",
@@ -52,22 +52,22 @@ def _sighting(tool_use_id: str, state: str, body: str, raw: str = "") -> Sightin
     )
 
 
-def _read_injected(delta: str) -> list[Sighting] | None:
+def _read_injected(delta: str) -> list[CallUpdate] | None:
     if not delta.startswith("<tool"):
         return None
     if usual := _USUAL_TAG.fullmatch(delta):
-        return [_sighting(usual[1], usual[2], usual[3], delta)]
+        return [_update(usual[1], usual[2], usual[3], delta)]
     cursor = Cursor()
     cursor.text, cursor.closed = delta, END
-    sightings = []
+    updates = []
     while (start := cursor.pos) < len(delta):
         try:
             next(_read_tag(cursor))
         except StopIteration as done:
-            sightings.append(replace(done.value, raw=delta[start : cursor.pos]))
+            updates.append(replace(done.value, raw=delta[start : cursor.pos]))
         except NotMarkupError:
             return None
-    return sightings
+    return updates
 
 
 def _read_group_line(cursor: Cursor) -> Reading[None]:

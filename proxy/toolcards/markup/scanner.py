@@ -1,4 +1,4 @@
-"""The incremental scanner: text goes in as it arrives, and comes out as text and sightings.
+"""The incremental scanner: text goes in as it arrives, and comes out as text and updates.
 
 Text passes straight through until an opener appears outside a code fence. From there each form
 that could begin so gets a turn, reading as far as it needs while the text is held. If none of them
@@ -15,12 +15,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from toolcards.cards import Sighting
 from toolcards.markup.code import CodeTracker, Span
 from toolcards.markup.cursor import BREAK, END, Cursor, MalformedError, NotMarkupError, Reading
 from toolcards.markup.dialect import Form, Grammar
+from toolcards.model.cards import CallUpdate
 
-Piece = str | Sighting
+Piece = str | CallUpdate
 
 
 class Scanner:
@@ -29,15 +29,15 @@ class Scanner:
         "_broken",
         "_code",
         "_cursor",
-        "_doubt",
-        "_doubt_room",
-        "_doubted",
         "_forms",
         "_grammar",
         "_held",
         "_held_size",
         "_limit",
         "_out",
+        "_pending",
+        "_span",
+        "_span_budget",
         "_start",
         "_trailer",
         "malformed",
@@ -62,25 +62,25 @@ class Scanner:
         self._held: list[str] = []
         self._held_size = 0
         self._forms: Iterator[tuple[str, Form]] = iter(())
-        self._attempt: tuple[str, Form, Reading[Sighting | None]] | None = None
+        self._attempt: tuple[str, Form, Reading[CallUpdate | None]] | None = None
         self._broken: str | None = None
         # What waits on an open code span, each with its source text.
-        self._doubt: Span | None = None
-        self._doubted: list[tuple[Piece, str]] = []
-        self._doubt_room = 0
+        self._span: Span | None = None
+        self._pending: list[tuple[Piece, str]] = []
+        self._span_budget = 0
 
     def feed(self, delta: str) -> list[Piece]:
         if delta.endswith(">") and len(delta) <= self._limit:
             for read in self._grammar.injected:
-                if sightings := read(delta):
-                    return [*self._release(BREAK), *sightings]
+                if updates := read(delta):
+                    return [*self._release(BREAK), *updates]
         self._cursor.text, self._cursor.pos, self._start = delta, 0, 0
         self._scan()
         return self._take()
 
-    def report(self, sighting: Sighting) -> list[Piece]:
+    def report(self, update: CallUpdate) -> list[Piece]:
         """Place a call that came beside the text. What is held stands before it, and goes out."""
-        return [*self._release(END), sighting]
+        return [*self._release(END), update]
 
     def finish(self) -> list[Piece]:
         """Release all that is held. The scanner can be fed again afterwards."""
@@ -93,14 +93,14 @@ class Scanner:
             self._scan()
             cursor.closed = None
         self._trailer = ""
-        if self._doubt:
+        if self._span:
             self._code.settle()
-            self._resolve(as_text=self._doubt.matched)
+            self._resolve(as_text=self._span.matched)
         return self._take()
 
     def _take(self) -> list[Piece]:
         self._cursor.text = ""
-        self.plain = self._code.mid_line and not (self._attempt or self._doubt or self._trailer)
+        self.plain = self._code.mid_line and not (self._attempt or self._span or self._trailer)
         out, self._out = self._out, []
         if len(out) < 2:
             return out
@@ -134,7 +134,7 @@ class Scanner:
             return False
         if text[start] != "`":
             code.settle()
-            self._check_doubt()
+            self._check_span()
         self._start = start
         self._broken = None
         self._forms = iter(() if code.in_fence else self._grammar.forms)
@@ -159,7 +159,7 @@ class Scanner:
         self._text(cursor.text[self._start])
         cursor.pos = self._start + 1
 
-    def _resume(self, dialect: str, form: Form, parser: Reading[Sighting | None]) -> bool:
+    def _resume(self, dialect: str, form: Form, parser: Reading[CallUpdate | None]) -> bool:
         """Let the parser read on. False means that it needs more text."""
         cursor = self._cursor
         try:
@@ -186,39 +186,39 @@ class Scanner:
         self._next_form()
         return True
 
-    def _accept(self, form: Form, sighting: Sighting | None) -> None:
+    def _accept(self, form: Form, update: CallUpdate | None) -> None:
         raw = "".join([*self._held, self._cursor.text[self._start : self._cursor.pos]])
         self._held, self._held_size, self._attempt = [], 0, None
         self._trailer = form.trailer
         if form.own_line:
             self._code.end_paragraph()
-            self._check_doubt()
-        piece: Piece = replace(sighting, raw=raw) if sighting else ""
+            self._check_span()
+        piece: Piece = replace(update, raw=raw) if update else ""
         if self._code.span:
-            if not self._doubt:
-                self._doubt, self._doubt_room = self._code.span, self._limit
-            self._doubted.append((piece, raw))
-            self._doubt_room -= len(raw)
-            self._check_doubt()
+            if not self._span:
+                self._span, self._span_budget = self._code.span, self._limit
+            self._pending.append((piece, raw))
+            self._span_budget -= len(raw)
+            self._check_span()
         elif piece:
             self._out.append(piece)
 
     def _text(self, text: str) -> None:
-        if self._doubt and text:
-            head, text = text[: self._doubt_room + 1], text[self._doubt_room + 1 :]
+        if self._span and text:
+            head, text = text[: self._span_budget + 1], text[self._span_budget + 1 :]
             self._code.feed(head)
-            self._doubted.append((head, head))
-            self._doubt_room -= len(head)
-            self._check_doubt()
+            self._pending.append((head, head))
+            self._span_budget -= len(head)
+            self._check_span()
         if text:
             self._code.feed(text)
             self._out.append(text)
 
-    def _check_doubt(self) -> None:
-        if self._doubt and (not self._doubt.open or self._doubt_room < 0):
-            self._resolve(as_text=self._doubt.matched or self._doubt.open)
+    def _check_span(self) -> None:
+        if self._span and (not self._span.open or self._span_budget < 0):
+            self._resolve(as_text=self._span.matched or self._span.open)
 
     def _resolve(self, *, as_text: bool) -> None:
-        pieces = (raw if as_text else piece for piece, raw in self._doubted)
+        pieces = (raw if as_text else piece for piece, raw in self._pending)
         self._out.extend(piece for piece in pieces if piece)
-        self._doubt, self._doubted = None, []
+        self._span, self._pending = None, []

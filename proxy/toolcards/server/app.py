@@ -9,20 +9,20 @@ from functools import partial
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from toolcards.clients.librechat.route import open_librechat
+from toolcards.clients.registry import CHAT_VIEWS, OWN_ROUTES
 from toolcards.config.keys import Keys
 from toolcards.config.model import Config
-from toolcards.request import RequestError
+from toolcards.model.request import RequestError
+from toolcards.protocols.encoder import error_body
 from toolcards.server import health
 from toolcards.server.chat import ChatRoute
 from toolcards.server.guard import Guard
 from toolcards.server.http import Http
-from toolcards.server.librechat import open_librechat
-from toolcards.server.logs import log_request
 from toolcards.server.passthrough import list_models, pass_through
 from toolcards.server.services import Services, open_services
+from toolcards.telemetry.logs import log_request
 from toolcards.viewer.app import viewer_app
-from toolcards.views.base import error_body
-from toolcards.views.registry import CHAT_VIEWS, OWN_ROUTES
 
 log = logging.getLogger("toolcards")
 

@@ -5,21 +5,21 @@ import random
 import time
 
 from toolcards import markup
-from toolcards.chunks import new_envelope
+from toolcards.backends.routing import Backend
 from toolcards.jsontext import dumps, loads, without
-from toolcards.pipeline import Pipeline
-from toolcards.rebuild import Outgoing, Rebuild
-from toolcards.request import ChatRequest, Incoming, RequestError
-from toolcards.server.backends import Backend
-from toolcards.server.exchange import Exchange
+from toolcards.model.request import ChatRequest, Incoming, RequestError
+from toolcards.protocols.encoder import Setting, View
+from toolcards.protocols.openai_chat.chunks import new_envelope
+from toolcards.protocols.openai_chat.encoder import ChatWriter
+from toolcards.protocols.registry import READERS
+from toolcards.runs.pipeline import Pipeline
+from toolcards.runs.rebuild import Outgoing, Rebuild
+from toolcards.runs.recording import PROMPT_KEPT, RebuildReport, Recording, mint_card_id
+from toolcards.runs.run import Exchange
 from toolcards.server.http import Http
 from toolcards.server.passthrough import forward
-from toolcards.server.recording import PROMPT_KEPT, RebuildReport, Recording, mint_card_id
 from toolcards.server.services import Services
 from toolcards.store.rows import ReplyRow
-from toolcards.upstreams.readers import READERS
-from toolcards.views.base import Setting, View
-from toolcards.views.chat import ChatWriter
 
 # A history of more bytes is rebuilt on a thread, so that other streams keep flowing.
 _LARGE_BODY = 256 * 1024
@@ -42,7 +42,7 @@ class ChatRoute:
         if backend.settings.api != "anthropic":
             message = "This model's upstream speaks chat completions, which cannot count tokens."
             raise RequestError(404, "not_found", message)
-        outgoing = await self._rebuild(request, backend, http.scope_for(request.user), len(raw))
+        outgoing = await self._rebuild(request, backend, http.tenant(request.user), len(raw))
         body = dumps(without(loads(outgoing.body), "stream", "max_tokens"))
         await forward(self.services, http, backend, "messages/count_tokens", body)
 
@@ -66,13 +66,13 @@ class ChatRoute:
         """Everything short of contacting the backend."""
         services, key = self.services, http.key
         backend = await services.backends.choose(request.model, http.headers, key)
-        scope = http.scope_for(request.user)
-        outgoing = await self._rebuild(request, backend, scope, len(received))
+        tenant = http.tenant(request.user)
+        outgoing = await self._rebuild(request, backend, tenant, len(received))
         # Ids in the order of time lie together in the store's indexes. This one is no secret.
         token = f"{time.time_ns() >> 20:011x}{random.getrandbits(52):013x}"
         reply = ReplyRow(
             id=f"reply_{token}",
-            scope=scope,
+            tenant=tenant,
             user_id=request.user,
             conversation=outgoing.conversation or f"chat_{token}",
             model=request.model,
@@ -89,7 +89,7 @@ class ChatRoute:
         recording = Recording(reply, outgoing.prompt, pipeline, services.store, services.metrics)
         headers = {
             **backend.headers(http.headers, key),
-            **backend.session_headers(http, request, scope),
+            **backend.session_headers(http, request, tenant),
             "content-type": "application/json",
             "accept": "text/event-stream, application/json",
             "x-request-id": http.id,
@@ -98,14 +98,14 @@ class ChatRoute:
         return Exchange(services, self.view, request, backend, headers, outgoing.body, recording)
 
     async def _rebuild(
-        self, request: ChatRequest, backend: Backend, scope: str, size: int
+        self, request: ChatRequest, backend: Backend, tenant: str, size: int
     ) -> Outgoing:
         store, limits = self.services.store, self.services.config.limits
         large = size > _LARGE_BODY
-        start = request, backend.settings, scope
+        start = request, backend.settings, tenant
         rebuild = await asyncio.to_thread(Rebuild, *start) if large else Rebuild(*start)
         known = await store.recall(
-            scope, request.conversation, rebuild.card_ids, rebuild.fingerprints
+            tenant, request.conversation, rebuild.card_ids, rebuild.fingerprints
         )
         if large:
             outgoing = await asyncio.to_thread(rebuild.finish, known, limits)

@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
-from toolcards.events import Failure
-from toolcards.limits import Limits
-from toolcards.request import RequestError
+from toolcards.model.events import Failure
+from toolcards.model.limits import Limits
+from toolcards.model.request import RequestError
 from toolcards.server.http import Http
 
 CLIENT_LEFT = Failure("client_left", "The client left before the reply was complete.")

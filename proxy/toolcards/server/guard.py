@@ -5,7 +5,7 @@ from hmac import compare_digest
 
 from toolcards.config.keys import Keys
 from toolcards.config.model import Config, is_loopback
-from toolcards.request import RequestError
+from toolcards.model.request import RequestError
 from toolcards.server.http import Http
 
 _CHALLENGE = {"www-authenticate": "Bearer"}

@@ -11,10 +11,10 @@ from urllib.parse import parse_qsl
 
 from starlette.types import Receive, Scope, Send
 
-from toolcards.history.memory import scope_of
+from toolcards.history.memory import tenant_of
 from toolcards.jsontext import Json, deeper_than, dumps, loads
-from toolcards.limits import Limits
-from toolcards.request import RequestError, bad_request
+from toolcards.model.limits import Limits
+from toolcards.model.request import RequestError, bad_request
 
 _REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
@@ -66,9 +66,9 @@ class Http:
     def key(self) -> str:
         return next(iter(self.keys), "")
 
-    def scope_for(self, user: str) -> str:
+    def tenant(self, user: str) -> str:
         """Every key counts, since any of them may be a placeholder that all callers share."""
-        return scope_of("\n".join(sorted(set(self.keys))), user)
+        return tenant_of("\n".join(sorted(set(self.keys))), user)
 
     async def body(self, limit: int) -> bytes:
         too_large = f"The request body is over limits.request_bytes ({limit})."

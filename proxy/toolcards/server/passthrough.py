@@ -4,9 +4,9 @@ from urllib.parse import unquote
 
 import aiohttp
 
+from toolcards.backends.routing import SANDBOX, Backend, read_some, returned_headers, unreachable
 from toolcards.jsontext import Json, load_object, string
-from toolcards.request import RequestError, bad_request
-from toolcards.server.backends import SANDBOX, Backend, read_some, returned_headers, unreachable
+from toolcards.model.request import RequestError, bad_request
 from toolcards.server.flights import Flight
 from toolcards.server.http import Http
 from toolcards.server.services import Services

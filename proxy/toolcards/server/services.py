@@ -5,14 +5,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from toolcards.backends.routing import Backends, new_session
 from toolcards.config.keys import Keys
 from toolcards.config.model import Config
-from toolcards.server.backends import Backends, new_session
+from toolcards.runs.recording import Activity
 from toolcards.server.flights import Flights
-from toolcards.server.metrics import Metrics
-from toolcards.server.recording import Activity
 from toolcards.store.database import open_engine
 from toolcards.store.store import Store
+from toolcards.telemetry.metrics import Metrics
 
 
 @dataclass(frozen=True)

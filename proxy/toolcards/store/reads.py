@@ -7,9 +7,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from toolcards.cards import Card
 from toolcards.history.memory import Remembered
 from toolcards.jsontext import Json
+from toolcards.model.cards import Card
 from toolcards.store.rows import CardRow, ReplyRow
 from toolcards.store.schema import cards, replies
 
@@ -49,12 +49,12 @@ def _select(
 
 def recall(
     connection: sa.Connection,
-    scope: str,
+    tenant: str,
     conversation: str,
     card_ids: Collection[str],
     fingerprints: Mapping[str, int],
 ) -> list[Remembered]:
-    """The scope's replies that have one of these cards or fingerprints, oldest first.
+    """The tenant's replies that have one of these cards or fingerprints, oldest first.
 
     Of those that share a fingerprint only the latest comes, unless there are just as many as
     `fingerprints` says that the request holds.
@@ -74,8 +74,9 @@ def recall(
         _select(connection, _BY_FINGERPRINT, repeated[False]),
         _select(connection, _BY_FINGERPRINT_HERE, repeated[True], conversation=conversation),
     )
-    by_seq = {row.seq: row for row in rows if row.scope == scope}
-    found = [ReplyRow.of(by_seq[seq]) for seq in sorted(by_seq)]
+    by_seq = {row.seq: row for row in rows}
+    in_order = (ReplyRow.of(by_seq[seq]) for seq in sorted(by_seq))
+    found = [reply for reply in in_order if reply.tenant == tenant]
     by_reply: defaultdict[str, list[Card]] = defaultdict(list)
     # A reply that a crash left open has cards but no digest.
     for row in cards_of(connection, [r.id for r in found if r.digest or not r.fingerprint]):

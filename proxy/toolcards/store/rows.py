@@ -8,10 +8,10 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
 
-from toolcards.cards import Card
 from toolcards.display import ToolStyle
 from toolcards.history.memory import KeptBlock, Remembered
 from toolcards.jsontext import Json
+from toolcards.model.cards import Card
 
 ReplyState = Literal["open", "done", "error", "interrupted"]
 _LONGEST_NAME = 512  # PostgreSQL cannot index much more
@@ -19,7 +19,7 @@ _LONGEST_NAME = 512  # PostgreSQL cannot index much more
 
 class ReplyRow(Struct, kw_only=True):
     id: str
-    scope: str
+    tenant: str
     user_id: str
     conversation: str
     model: str
@@ -41,6 +41,7 @@ class ReplyRow(Struct, kw_only=True):
     @classmethod
     def of(cls, row: sa.Row[Any]) -> "ReplyRow":
         columns = _columns(row)
+        columns["tenant"] = columns["scope"]
         columns["blocks"] = [KeptBlock(**kept) for kept in columns["blocks"] or ()]
         return cls(**{name: columns[name] for name in cls.__struct_fields__})
 

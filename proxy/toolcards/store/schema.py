@@ -55,7 +55,8 @@ replies = sa.Table(
     metadata,
     sa.Column("seq", _SERIAL, primary_key=True),
     sa.Column("id", sa.Text, nullable=False, unique=True),
-    sa.Column("scope", sa.Text, nullable=False),
+    # A hash of the caller's keys and user.
+    sa.Column("scope", sa.Text, key="tenant", nullable=False),
     sa.Column("user_id", AnyText, nullable=False),
     sa.Column("conversation", AnyText, nullable=False),
     sa.Column("model", AnyText, nullable=False),

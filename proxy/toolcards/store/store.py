@@ -12,8 +12,8 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
-from toolcards.cards import Card
 from toolcards.history.memory import Remembered
+from toolcards.model.cards import Card
 from toolcards.store import reads, writes
 from toolcards.store.database import StoreError, cause
 from toolcards.store.peers import FilePeers, Listener, Peers, PostgresPeers
@@ -70,7 +70,7 @@ class Store:
         return await self._on(self._browse_threads, work)
 
     async def recall(
-        self, scope: str, conversation: str, card_ids: Collection[str], prints: Mapping[str, int]
+        self, tenant: str, conversation: str, card_ids: Collection[str], prints: Mapping[str, int]
     ) -> list[Remembered]:
         """See `reads.recall`. Queued replies count too: the next turn can follow a Stop at once."""
         if not card_ids and not prints:
@@ -78,12 +78,12 @@ class Store:
         queued = {
             reply.id: reply.remembered([row.card for row in cards])
             for reply, cards in self._queued_whole()
-            if reply.scope == scope
+            if reply.tenant == tenant
             and (reply.fingerprint in prints or any(row.card.id in card_ids for row in cards))
         }
         try:
             stored = await self.run(
-                lambda c: reads.recall(c, scope, conversation, card_ids, prints)
+                lambda c: reads.recall(c, tenant, conversation, card_ids, prints)
             )
         except StoreError as error:
             self._note_read(str(error))

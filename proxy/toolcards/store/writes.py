@@ -7,13 +7,13 @@ from operator import itemgetter
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from toolcards.cards import Card
 from toolcards.jsontext import Json
+from toolcards.model.cards import Card
 from toolcards.store.rows import CardRow, ReplyRow
 from toolcards.store.schema import cards, facts, replies
 
 _PRUNE_BATCH = 500
-_FIXED = ("id", "scope", "reply_id", "conversation", "model", "started_at")
+_FIXED = ("id", "tenant", "reply_id", "conversation", "model", "started_at")
 
 
 def insert(dialect: str, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
@@ -27,13 +27,13 @@ class _Upsert:
     def __init__(self, dialect: sa.Dialect, table: sa.Table) -> None:
         columns = [column for column in table.c if column.name != "seq"]
         statement = insert(dialect.name, table)
-        changing = {c.name: statement.excluded[c.name] for c in columns if c.name not in _FIXED}
+        changing = {c.key: statement.excluded[c.key] for c in columns if c.key not in _FIXED}
         upsert = statement.on_conflict_do_update(index_elements=["id"], set_=changing).inline()
-        compiled = upsert.compile(dialect=dialect, column_keys=[c.name for c in columns])
+        compiled = upsert.compile(dialect=dialect, column_keys=[c.key for c in columns])
         self._sql = str(compiled)
         self._in_order = itemgetter(*compiled.positiontup) if compiled.positiontup else dict
         self._converters = [
-            (column.name, column.type.process_bind_param)
+            (column.key, column.type.process_bind_param)
             for column in columns
             if isinstance(column.type, sa.TypeDecorator)
         ]

@@ -12,10 +12,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from toolcards.cards import is_card_id
 from toolcards.jsontext import Json, dumps
-from toolcards.request import RequestError
-from toolcards.server.recording import RebuildReport
+from toolcards.model.cards import is_card_id
+from toolcards.model.request import RequestError
+from toolcards.runs.recording import RebuildReport
 from toolcards.server.services import Services
 from toolcards.store import browse, reads
 from toolcards.store.browse import Conversation, Filters

@@ -15,11 +15,11 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from toolcards.jsontext import dumps
-from toolcards.request import RequestError
+from toolcards.model.request import RequestError
+from toolcards.protocols.encoder import error_body
 from toolcards.server.services import Services
 from toolcards.store.database import StoreError
 from toolcards.viewer.api import Api
-from toolcards.views.base import error_body
 
 _STATIC = Path(__file__).with_name("static")
 # With Trusted Types required and no policy allowed, the browser refuses to parse a string as HTML.

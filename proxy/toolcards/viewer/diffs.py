@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
-from toolcards.display.text import counted
+from toolcards.display.text import common_prefix_length, counted
 
 # A sign and a line. The sign is "+", "-", " ", or "…" for a note about lines left out.
 Row = tuple[str, str]
@@ -34,8 +34,8 @@ def diff(old: list[str], new: list[str]) -> list[Row]:
 
 def _blocks(old: list[str], new: list[str]) -> Iterator[tuple[bool, list[str], list[str]]]:
     """Runs of lines, and whether each is the same on both sides."""
-    start = _shared_start(old, new)
-    end = _shared_start(old[start:][::-1], new[start:][::-1])
+    start = common_prefix_length(old, new)
+    end = common_prefix_length(old[start:][::-1], new[start:][::-1])
     before, after = old[start : len(old) - end], new[start : len(new) - end]
     if start:
         yield True, old[:start], old[:start]
@@ -46,8 +46,3 @@ def _blocks(old: list[str], new: list[str]) -> Iterator[tuple[bool, list[str], l
             yield tag == "equal", before[a:b], after[c:d]
     if end:
         yield True, old[-end:], old[-end:]
-
-
-def _shared_start(old: list[str], new: list[str]) -> int:
-    differing = (at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
-    return next(differing, min(len(old), len(new)))

@@ -16,14 +16,14 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 from starlette.concurrency import run_in_threadpool
 
-from toolcards.cards import FINAL
 from toolcards.jsontext import Json
+from toolcards.model.cards import FINAL
+from toolcards.protocols import sse
 from toolcards.server.services import Services
 from toolcards.store import browse
 from toolcards.store.browse import Reply
 from toolcards.store.database import StoreError
 from toolcards.store.rows import CardRow
-from toolcards.upstreams import sse
 from toolcards.viewer import shapes
 
 _TICK_SECONDS = 0.15

@@ -7,7 +7,6 @@ import json
 import re
 from collections.abc import Iterator
 
-from toolcards.cards import Card
 from toolcards.display import Display, preview
 from toolcards.display.calls import list_details
 from toolcards.display.catalogue import PATH_KEYS, Tool, find_tool
@@ -15,6 +14,7 @@ from toolcards.display.shell import command_line
 from toolcards.display.templates import argument
 from toolcards.display.text import count_lines
 from toolcards.jsontext import Json, as_text, loads, objects, string
+from toolcards.model.cards import Card
 from toolcards.viewer.diffs import Row, diff
 
 _MOST_LINES = 2000
@@ -80,7 +80,7 @@ def _input_panels(tool: Tool, display: Display, rest: Json) -> Iterator[Json]:
 
 def _result_panel(card: Card, result: str, display: Display) -> Json:
     kind = display.result_kind
-    shown = max(_FEWEST_SHOWN, count_lines(preview(kind, result, expanded=True).text))
+    shown = max(_FEWEST_SHOWN, count_lines(preview(kind, result)))
     panel = {**_lines(result), "kind": "text", "shown": shown}
     if kind == "error":
         return {**panel, "kind": "error"}

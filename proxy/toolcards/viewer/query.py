@@ -5,8 +5,8 @@ from typing import NamedTuple, get_args
 
 from starlette.requests import Request
 
-from toolcards.cards import State
-from toolcards.request import bad_request
+from toolcards.model.cards import State
+from toolcards.model.request import bad_request
 from toolcards.store.browse import Filters
 
 FILTERS = ("tool", "state", "model", "text")

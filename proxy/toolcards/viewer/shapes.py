@@ -6,7 +6,7 @@ from itertools import pairwise
 from toolcards.display import ToolStyle
 from toolcards.display.text import one_line
 from toolcards.jsontext import Json
-from toolcards.server.recording import Recording
+from toolcards.runs.recording import Recording
 from toolcards.store.browse import MOST_COUNTED, Conversation, Reply
 from toolcards.store.rows import CardRow, timestamp
 

@@ -1,0 +1,1 @@
+"""The I/O towards upstreams: routing, sessions and transports."""

@@ -1,0 +1,1 @@
+"""The views for clients of chat completions, each with its client's quirks."""

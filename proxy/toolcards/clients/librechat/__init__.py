@@ -1,0 +1,1 @@
+"""LibreChat: its view, the relay, and the settings that connect it."""

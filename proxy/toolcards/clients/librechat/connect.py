@@ -1,0 +1,111 @@
+"""`toolcards connect librechat`."""
+
+import os
+import re
+from contextlib import suppress
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+import yaml
+
+from toolcards.cli.connection import KEY_VARIABLE, ProxyUrl, proxy_url, upstream_models
+from toolcards.cli.options import Api, ConfigFile, Host, Port, Upstream, settings_with_upstream
+from toolcards.clients.librechat.calls import SERVER
+from toolcards.config.keys import read_keys
+from toolcards.config.model import Config
+from toolcards.jsontext import Json
+
+_ENDPOINT = "Toolcards"
+_CALL_MILLISECONDS = 24 * 60 * 60 * 1000
+_CONTEXT_TOKENS = 1_000_000
+
+_HEADING = "# Use this as librechat.yaml, or merge each section into yours, and restart LibreChat."
+_KEY_NOTE = f"# Set {KEY_VARIABLE} in LibreChat's .env to the key that it should send."
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes what starts like a number. LibreChat reads YAML 1.2, which has more of them."""
+
+
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+.]*[0-9][0-9a-fA-FoxX_.+-]*$"), list("-+.0123456789")
+)
+
+
+def librechat(
+    upstream: Upstream = None,
+    api: Api = None,
+    url: ProxyUrl = None,
+    host: Host = None,
+    port: Port = None,
+    config: ConfigFile = None,
+) -> None:
+    """Print a librechat.yaml with a model spec for each of the upstream's models."""
+    given = settings_with_upstream(config, upstream=upstream, api=api, host=host, port=port)
+    root = proxy_url(given, url)
+    keyed = bool(read_keys(given, os.environ).clients or os.environ.get(KEY_VARIABLE))
+    document = _document(given, root, upstream_models(given), keyed)
+    print(_HEADING, *([_KEY_NOTE] if keyed else []), sep="\n")
+    print(yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=1000), end="")
+
+
+def _document(config: Config, root: str, models: list[str], keyed: bool) -> Json:
+    key = f"${{{KEY_VARIABLE}}}"
+    first = config.default_model if config.default_model in models else models[0]
+    return {
+        "version": "1.3.12",
+        # A summary would be one more turn for the backend's agent.
+        "summarization": {"enabled": False},
+        "mcpSettings": {"allowedAddresses": _private_address(root)},
+        "mcpServers": {
+            SERVER: {
+                "type": "streamable-http",
+                "url": f"{root}/mcp",
+                **({"headers": {"Authorization": f"Bearer {key}"}} if keyed else {}),
+                "requiresOAuth": False,
+                # LibreChat gives up on a server that is down when it starts.
+                "startup": False,
+                "chatMenu": False,
+                "timeout": _CALL_MILLISECONDS,
+            }
+        },
+        "endpoints": {
+            "custom": [
+                {
+                    "name": _ENDPOINT,
+                    "baseURL": f"{root}/librechat/v1",
+                    "apiKey": key if keyed else "none",
+                    "models": {"default": models, "fetch": False},
+                    "titleConvo": True,
+                    "titleModel": "current_model",
+                    "headers": {
+                        "X-Conversation-Id": "{{LIBRECHAT_BODY_CONVERSATIONID}}",
+                        "X-Message-Id": "{{LIBRECHAT_BODY_MESSAGEID}}",
+                        "X-User-Id": "{{LIBRECHAT_USER_ID}}",
+                    },
+                }
+            ]
+        },
+        "modelSpecs": {"list": [_spec(model, default=model == first) for model in models]},
+    }
+
+
+def _spec(model: str, *, default: bool) -> Json:
+    return {
+        "name": f"{SERVER}-{model}",
+        "label": model,
+        **({"default": True} if default else {}),
+        "mcpServers": [SERVER],
+        # LibreChat cuts results to fit a context that it takes to be 32,000 tokens.
+        "preset": {"endpoint": _ENDPOINT, "model": model, "maxContextTokens": _CONTEXT_TOKENS},
+    }
+
+
+def _private_address(root: str) -> list[str]:
+    """LibreChat must be told of a private address, and refuses a config that names a public one."""
+    parts = urlsplit(root)
+    with suppress(ValueError):
+        if ip_address(parts.hostname or "").is_global:
+            return []
+    host = parts.netloc.rpartition("@")[2]
+    return [host if parts.port else f"{host}:{443 if parts.scheme == 'https' else 80}"]

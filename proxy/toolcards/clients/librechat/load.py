@@ -1,0 +1,139 @@
+"""LibreChat's request, with every trace of the relay taken out."""
+
+import re
+from dataclasses import dataclass
+
+from toolcards.clients.librechat import calls
+from toolcards.jsontext import Json, as_input, as_text, member, objects, string, without
+from toolcards.model.cards import INTERRUPTED, is_card_id
+from toolcards.model.request import ChatRequest, Incoming, read_request
+from toolcards.protocols.anthropic.blocks import text_of
+
+_GENERIC_PREFIX = calls.GENERIC + calls.DELIMITER
+_TITLE_PROMPTS = (
+    "Provide a concise, 5-word-or-less title",
+    "Analyze this conversation and provide",
+)
+# Engine 4 words the follow-up as a user message when it has no tools bound.
+_RETOLD = "[Previous tool interaction]"
+
+
+@dataclass
+class LibreChatRequest(ChatRequest):
+    # The relay's name in LibreChat, or empty if the request does not offer it.
+    server: str = ""
+    # The relay's tools that LibreChat knows.
+    offered: frozenset[str] = frozenset()
+    # The id of the reply that LibreChat is making. Its retries repeat it, and Regenerate does not.
+    message_id: str = ""
+    # It only reports the relay's results, which the backend has had all along.
+    follow_up: bool = False
+
+
+def read(incoming: Incoming) -> LibreChatRequest:
+    request = LibreChatRequest(**vars(read_request(incoming, "openai")))
+    body, message_id = request.body, incoming.headers.get("x-message-id", "")
+    request.message_id = "" if message_id.startswith("{{") else message_id
+    tools = objects(body.get("tools"))
+    servers = _relay_servers(tools)
+    if servers:
+        request.server = servers[0]
+        names = (_name(tool).partition(calls.DELIMITER) for tool in tools)
+        request.offered = frozenset(name for name, _, server in names if server == request.server)
+        body = _with_tools(body, [tool for tool in tools if _server(tool) not in servers])
+    request.card_ids = {
+        string(call, "id")
+        for message in body["messages"]
+        for call in objects(message.get("tool_calls"))
+        if is_card_id(string(call, "id")) or _server(call) in servers
+    }
+    request.follow_up = _is_follow_up(body["messages"], request.card_ids)
+    request.task = not (request.stream or servers) and _asks_for_title(body["messages"])
+    retold = _retold_calls([*servers, calls.SERVER])
+    messages = [_cleaned(message, request.card_ids, retold) for message in body["messages"]]
+    if servers or messages != body["messages"]:
+        request.body, request.raw = {**body, "messages": messages}, None
+    return request
+
+
+def _name(tool: Json) -> str:
+    return string(member(tool, "function"), "name")
+
+
+def _server(tool: Json) -> str:
+    return _name(tool).partition(calls.DELIMITER)[2]
+
+
+def _relay_servers(tools: list[Json]) -> list[str]:
+    """Another server may have a tool named `tool` too. Then the description tells them apart."""
+    generic = [tool for tool in tools if _name(tool).startswith(_GENERIC_PREFIX) and _server(tool)]
+    certain = [tool for tool in generic if tool["function"].get("description") == calls.DESCRIPTION]
+    return [_server(tool) for tool in certain or generic]
+
+
+def _with_tools(body: Json, tools: list[Json]) -> Json:
+    if tools:
+        return {**body, "tools": tools}
+    return without(body, "tools", "tool_choice", "parallel_tool_calls")
+
+
+def _is_follow_up(messages: list[Json], card_ids: set[str]) -> bool:
+    if messages[-1]["role"] == "user":
+        text = text_of(messages[-1].get("content"))
+        return text.startswith(_RETOLD) and calls.DELIMITER in text
+    answered = []
+    for message in reversed(messages):
+        if message["role"] != "tool":
+            break
+        answered.append(string(message, "tool_call_id"))
+    return bool(answered) and card_ids.issuperset(answered)
+
+
+def _asks_for_title(messages: list[Json]) -> bool:
+    """One of LibreChat's own prompts, or a custom one around its summary of the first turn."""
+    if len(messages) > 1:
+        return False
+    text = text_of(messages[0].get("content"))
+    custom = "User: " in text and "\nAI: " in text and "title" in text.lower()
+    return custom or text.startswith(_TITLE_PROMPTS)
+
+
+def _retold_calls(servers: list[str]) -> re.Pattern[str]:
+    """LibreChat appends a call to the reply's text once it no longer offers the call's tool."""
+    suffix = f"{calls.DELIMITER}(?:{'|'.join(map(re.escape, servers))})"
+    return re.compile(rf"(?:\A|\n)Tool: [\w.-]{{1,64}}{suffix}, .*?(?=\nTool: \S+, |\Z)", re.DOTALL)
+
+
+def _cleaned(message: Json, card_ids: set[str], retold: re.Pattern[str]) -> Json:
+    if message["role"] == "tool" and string(message, "tool_call_id") in card_ids:
+        return _cleaned_result(message)
+    if message["role"] != "assistant":
+        return message
+    message, content = dict(message), message.get("content")
+    if string(message, "reasoning_content").isspace():
+        del message["reasoning_content"]
+    if isinstance(content, str):
+        message["content"] = retold.sub("", content)
+    elif content and objects(content) == content:
+        message["content"] = [
+            {**part, "text": retold.sub("", part["text"])} if string(part, "text") else part
+            for part in content
+        ]
+    if made := objects(message.get("tool_calls")):
+        message["tool_calls"] = [
+            _cleaned_call(call) if string(call, "id") in card_ids else call for call in made
+        ]
+    return message
+
+
+def _cleaned_call(call: Json) -> Json:
+    sent = as_input(member(call, "function").get("arguments")) or {}
+    name, arguments = calls.read_call(_name(call), sent)
+    return {**call, "function": {"name": name, "arguments": as_text(arguments)}}
+
+
+def _cleaned_result(message: Json) -> Json:
+    # A call that was still running at Stop comes back with an empty result.
+    text = text_of(message.get("content")) or INTERRUPTED
+    result = {**without(message, "name"), "content": text.removeprefix(calls.FAILED)}
+    return {**result, "is_error": True} if text.startswith(calls.FAILED) else result

@@ -1,0 +1,1 @@
+"""Open WebUI: its view, and the settings that connect it."""

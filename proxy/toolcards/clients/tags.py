@@ -1,0 +1,33 @@
+"""Canonical MindRoom tags, whatever dialect came in, for MindRoom's fork of LibreChat."""
+
+from msgspec.structs import replace
+
+from toolcards.markup.mindroom import write_tag
+from toolcards.model.cards import FINAL, NOT_RUN, Card
+from toolcards.model.events import CardUpdate
+from toolcards.model.request import ChatRequest
+from toolcards.protocols.encoder import Setting, View, Writer
+from toolcards.protocols.openai_chat.encoder import InsertingWriter
+
+
+class TagsWriter(InsertingWriter):
+    """Each tag is a delta of its own, as MindRoom sends them, and ids count from 1."""
+
+    def card(self, update: CardUpdate) -> bytes:
+        card = update.card
+        out = self._tag(replace(card, state="running"), update.choice) if update.new else b""
+        return out + self._tag(card, update.choice) if card.state in FINAL else out
+
+    def never_ran(self, update: CardUpdate) -> bytes:
+        # A start tag without its done tag would spin for ever.
+        return self._tag(replace(update.card, state="success", result=NOT_RUN), update.choice)
+
+    def _tag(self, card: Card, choice: int) -> bytes:
+        return self.insert(write_tag(card, str(card.index + 1)), choice)
+
+
+class TagsView(View):
+    name = "tags"
+
+    def writer(self, request: ChatRequest, setting: Setting) -> Writer:
+        return TagsWriter(setting)

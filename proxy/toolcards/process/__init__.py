@@ -1,0 +1,1 @@
+"""Putting the proxy together, and running it as one process or several."""

@@ -1,0 +1,1 @@
+"""Wire formats, a folder each. All of it is pure."""

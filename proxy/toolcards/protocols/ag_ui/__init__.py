@@ -1,0 +1,1 @@
+"""The AG-UI protocol: a run's input, and its events."""

@@ -1,0 +1,1 @@
+"""The Vercel AI SDK's UI messages, as `useChat` sends and reads them."""

@@ -1,0 +1,75 @@
+"""A Messages stream out, when the upstream speaks it too and its own events can be passed on.
+
+Cards add blocks and split text, so every block gets a new index. All else stays as it came.
+"""
+
+from toolcards.jsontext import Json, member
+from toolcards.model.cards import Card
+from toolcards.model.events import CardUpdate, End, Failure, Passthrough
+from toolcards.protocols.anthropic import blocks
+from toolcards.protocols.anthropic.encoder import MessagesWriter, named
+from toolcards.protocols.encoder import Setting
+from toolcards.protocols.openai_chat.chunks import index_of
+from toolcards.protocols.parts import Finish, Kind
+
+
+class ForwardingWriter(MessagesWriter):
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        # The new indexes of the upstream's open blocks, other than text.
+        self._indexes: dict[int, int] = {}
+        # A text block that the upstream has started, and of which nothing has been shown yet.
+        self._unshown: Json | None = None
+
+    def other(self, event: Passthrough) -> bytes:
+        native = event.native
+        if native is None:
+            return b""
+        match native.get("type"):
+            case "message_start":
+                first, self.begun = not self.begun, True
+                return named(native) if first else b""
+            case "content_block_start":
+                return self.begin() + self.close_part() + self._start(native)
+            case "content_block_delta" | "content_block_stop":
+                return self._continue(native)
+        return self.begin() + named(native)
+
+    def card(self, update: CardUpdate) -> bytes:
+        return b"" if update.card.dialect == blocks.SERVER else super().card(update)
+
+    def client_call(self, card: Card) -> bytes:
+        # It has been passed on. One that a failure cuts never gets its stop, so no client runs it.
+        return b""
+
+    def write_opening(self, kind: Kind) -> bytes:
+        block, self._unshown = self._unshown, None
+        return self.start_block(block) if block else super().write_opening(kind)
+
+    def ending(self, finish: Finish, end: End) -> Json:
+        own = next((last.native for last in end.tail if last.native), None)
+        return own or super().ending(finish, end)
+
+    def error(self, failure: Failure) -> Json:
+        event = super().error(failure)
+        return {**event, "error": {**event["error"], **(failure.body or {})}}
+
+    def _start(self, event: Json) -> bytes:
+        block = member(event, "content_block")
+        if block.get("type") == "text":
+            self._unshown = block
+            return b""
+        self._unshown = None
+        self.index += 1
+        self._indexes[index_of(event)] = self.index
+        return named({**event, "index": self.index})
+
+    def _continue(self, event: Json) -> bytes:
+        stop = event["type"] == "content_block_stop"
+        index = (self._indexes.pop if stop else self._indexes.get)(index_of(event), None)
+        if index is not None:
+            return named({**event, "index": index})
+        if stop:
+            return b""  # text stays open, since the scanner may still hold the end of it
+        before = b"" if self.open_kind else self.open_part("text")  # for a citation
+        return before + named({**event, "index": self.index})

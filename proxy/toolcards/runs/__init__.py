@@ -1,0 +1,1 @@
+"""One turn of a backend, from its request to its stored reply."""

@@ -1,1 +1,0 @@
-"""The backends: SSE framing, and one module for each API."""
