@@ -17,6 +17,7 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     cards_per_reply: Count = 10_000
     open_streams: Count = 10_000
     store_queue: Count = 10_000
+    store_queue_bytes: Count = 128 * MIB
     connect_seconds: Seconds = 10.0
     upstream_silence_seconds: Seconds = 900.0
     heartbeat_seconds: Seconds = 15.0
