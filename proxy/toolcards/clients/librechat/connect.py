@@ -1,6 +1,5 @@
-"""`toolcards connect librechat`."""
+"""The settings that connect LibreChat to the proxy."""
 
-import os
 import re
 from contextlib import suppress
 from ipaddress import ip_address
@@ -8,11 +7,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from toolcards.cli.connection import KEY_VARIABLE, ProxyUrl, proxy_url, upstream_models
-from toolcards.cli.options import Api, ConfigFile, Host, Port, Upstream, settings_with_upstream
 from toolcards.clients.librechat.calls import SERVER
-from toolcards.config.keys import read_keys
-from toolcards.config.model import Config
 from toolcards.jsontext import Json
 
 _ENDPOINT = "Toolcards"
@@ -20,7 +15,7 @@ _CALL_MILLISECONDS = 24 * 60 * 60 * 1000
 _CONTEXT_TOKENS = 1_000_000
 
 _HEADING = "# Use this as librechat.yaml, or merge each section into yours, and restart LibreChat."
-_KEY_NOTE = f"# Set {KEY_VARIABLE} in LibreChat's .env to the key that it should send."
+_KEY_NOTE = "# Set {} in LibreChat's .env to the key that it should send."
 
 
 class _Dumper(yaml.SafeDumper):
@@ -32,26 +27,14 @@ _Dumper.add_implicit_resolver(
 )
 
 
-def librechat(
-    upstream: Upstream = None,
-    api: Api = None,
-    url: ProxyUrl = None,
-    host: Host = None,
-    port: Port = None,
-    config: ConfigFile = None,
-) -> None:
-    """Print a librechat.yaml with a model spec for each of the upstream's models."""
-    given = settings_with_upstream(config, upstream=upstream, api=api, host=host, port=port)
-    root = proxy_url(given, url)
-    keyed = bool(read_keys(given, os.environ).clients or os.environ.get(KEY_VARIABLE))
-    document = _document(given, root, upstream_models(given), keyed)
-    print(_HEADING, *([_KEY_NOTE] if keyed else []), sep="\n")
-    print(yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=1000), end="")
+def settings_text(root: str, models: list[str], first: str, key_variable: str | None) -> str:
+    document = _document(root, models, first, key_variable)
+    notes = [_HEADING, *([_KEY_NOTE.format(key_variable)] if key_variable else [])]
+    return "\n".join([*notes, yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=1000)])
 
 
-def _document(config: Config, root: str, models: list[str], keyed: bool) -> Json:
-    key = f"${{{KEY_VARIABLE}}}"
-    first = config.default_model if config.default_model in models else models[0]
+def _document(root: str, models: list[str], first: str, keyed: str | None) -> Json:
+    key = f"${{{keyed}}}"
     return {
         "version": "1.3.12",
         # A summary would be one more turn for the backend's agent.

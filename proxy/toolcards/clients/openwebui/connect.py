@@ -1,10 +1,8 @@
-"""`toolcards connect openwebui`."""
+"""The settings that connect Open WebUI to the proxy."""
 
 import json
 import shlex
 
-from toolcards.cli.connection import KEY_VARIABLE, ProxyUrl, proxy_url
-from toolcards.cli.options import ConfigFile, Host, Port, settings
 from toolcards.clients.openwebui.view import TASK_HEADER
 
 # Open WebUI fills in the placeholders. ENABLE_FORWARD_USER_INFO_HEADERS would send the two ids too,
@@ -15,7 +13,11 @@ _HEADERS = {
     TASK_HEADER: "{{TASK}}",
 }
 
+_MINIMUM = "0.11.4"
+
 _SETTINGS = """\
+# These settings need Open WebUI {minimum} or later. In older ones, cards are lost or doubled.
+#
 # In a running Open WebUI, add an OpenAI API connection under Admin Settings > Connections:
 #
 #   URL       {base}
@@ -31,16 +33,13 @@ OPENAI_API_KEY="${{{key}}}"
 OPENAI_API_CONFIGS={configs}"""
 
 
-def openwebui(
-    url: ProxyUrl = None, host: Host = None, port: Port = None, config: ConfigFile = None
-) -> None:
-    """Print the connection settings for Open WebUI."""
-    base = f"{proxy_url(settings(config, host=host, port=port), url)}/openwebui/v1"
-    text = _SETTINGS.format(
+def settings_text(root: str, key_variable: str) -> str:
+    base = f"{root}/openwebui/v1"
+    return _SETTINGS.format(
+        minimum=_MINIMUM,
         base=base,
         quoted_base=shlex.quote(base),
-        key=KEY_VARIABLE,
+        key=key_variable,
         headers=json.dumps(_HEADERS),
         configs=shlex.quote(json.dumps({"0": {"headers": _HEADERS}})),
     )
-    print(text)
