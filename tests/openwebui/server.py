@@ -13,7 +13,8 @@ import pytest
 
 from tests.support.proxy import COMMAND, clean_environ, until
 
-INSTALLED = Path(__file__).parents[2] / ".cache/openwebui/venv/bin/open-webui"
+_LOCKED = Path(__file__).parents[2] / ".cache/openwebui/venv"
+INSTALLED = Path(os.environ.get("TEST_OPENWEBUI_VENV", _LOCKED), "bin/open-webui")
 KEY = "key-of-open-webui"
 LONGEST_LINE = 200_000
 _START_SECONDS = 480
