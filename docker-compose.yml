@@ -66,7 +66,10 @@ services:
       SEARCH: "false"
     ports: ["127.0.0.1:3080:3080"]
     networks: [default, mongodb]
-    volumes: ["librechat-config:/config:ro"]
+    volumes:
+      - librechat-config:/config:ro
+      - librechat-uploads:/app/uploads
+      - librechat-images:/app/client/public/images
     depends_on:
       librechat-setup: {condition: service_completed_successfully}
       mongodb: {condition: service_started}
@@ -90,6 +93,8 @@ services:
         {"0": {"headers": {"X-OpenWebUI-Chat-Id": "{{CHAT_ID}}",
         "X-OpenWebUI-User-Id": "{{USER_ID}}", "X-OpenWebUI-Task": "{{TASK}}"}}}
       ENABLE_OLLAMA_API: "false"
+      # It makes the key that signs logins once, by default outside its volume.
+      WEBUI_SECRET_KEY_FILE: /app/backend/data/.webui_secret_key
     ports: ["127.0.0.1:3000:8080"]
     volumes: ["openwebui:/app/backend/data"]
     depends_on:
@@ -141,6 +146,8 @@ networks:
 volumes:
   data:
   librechat-config:
+  librechat-images:
+  librechat-uploads:
   mongodb:
   openwebui:
   postgres:

@@ -2,7 +2,9 @@
 
 import json
 import shlex
+from pathlib import PurePosixPath
 
+import pytest
 from typer.testing import CliRunner
 
 from tests.ship.image import COMPOSE, ROOT, environment, instructions
@@ -51,3 +53,19 @@ def test_every_file_that_is_mounted_or_copied_is_there():
     copied = [s for c in instructions("COPY") if not c.startswith("--") for s in c.split()[:-1]]
     assert all((ROOT / path.partition(":")[0]).exists() for path in (*mounts, *copied))
     assert (ROOT / ".dockerignore").read_text().split()[1:-1] == [f"!{path}" for path in copied]
+
+
+@pytest.mark.parametrize(
+    ("service", "path"),
+    [
+        ("librechat", "/app/uploads"),
+        ("librechat", "/app/client/public/images"),
+        ("mongodb", "/data/db"),
+        ("openwebui", "/app/backend/data/webui.db"),
+        ("openwebui", environment("openwebui", {})["WEBUI_SECRET_KEY_FILE"]),
+    ],
+)
+def test_uploads_and_logins_are_on_volumes_that_outlast_a_container(service, path):
+    mounts = [mount.split(":") for mount in SERVICES[service]["volumes"]]
+    ((volume, _),) = [mount for mount in mounts if PurePosixPath(path).is_relative_to(mount[1])]
+    assert volume in COMPOSE["volumes"]
