@@ -1,9 +1,10 @@
 """A real LibreChat in Chromium.
 
-TEST_LIBRECHAT_URL names one that allows registration, and has the settings that `toolcards connect
-librechat` printed for a proxy at http://127.0.0.1:8790 (or at TEST_LIBRECHAT_PROXY_PORT). The tests
-start that proxy, with TEST_LIBRECHAT_KEY as its client key if that is set. Screenshots go to the
-folder TEST_SCREENSHOTS.
+TEST_LIBRECHAT_URL names one that allows registration. Its settings are what `toolcards connect
+librechat --merge tests/data/librechat/admin.yaml` printed for a proxy at http://127.0.0.1:8790 (or
+at TEST_LIBRECHAT_PROXY_PORT) with the one model `m`, and its BASEMENT_URL is that proxy's /v1. The
+tests start the proxy, with TEST_LIBRECHAT_KEY as its client key if that is set. Screenshots go to
+the folder TEST_SCREENSHOTS.
 """
 
 import asyncio
@@ -60,6 +61,17 @@ class Chat:
         conversation = self.turns[0].headers["x-session-id"].partition(".")[0]
         await self.page.goto(f"/c/{conversation}")
 
+    async def pick(self, *entries):
+        """Follows the model menu."""
+        await self.page.get_by_role("button", name="Select a model").first.click()
+        for entry in entries:
+            await self.page.get_by_role("option").filter(has_text=entry).last.click()
+
+    async def create(self, route, **fields):
+        headers = {"authorization": f"Bearer {self.page.token}"}
+        response = await self.page.request.post(f"/api/{route}", data=fields, headers=headers)
+        assert response.ok, await response.text()
+
     async def shows(self, text):
         await expect(self.reply).to_contain_text(text, timeout=_PATIENCE)
 
@@ -103,13 +115,14 @@ async def signed_in(tmp_path_factory):
         for route, data in (("register", new), ("login", account)):
             response = await page.request.post(f"/api/auth/{route}", data=data)
             assert response.ok, await response.text()
+        page.token = (await response.json())["token"]
         yield page, backend
 
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def chat(signed_in):
     page, backend = signed_in
-    await page.goto("/c/new")
+    await page.goto("/c/new?spec=toolcards-m")
     return Chat(page, backend)
 
 
@@ -244,3 +257,41 @@ async def test_new_names_are_real_where_that_is_safe(chat):
     await chat.has_cards("Ran too_soon", "Ran deploy")
     await chat.ended()
     assert b"_mcp_" not in chat.turns[-1].raw
+
+
+async def test_a_merge_leaves_the_admins_endpoint_presets_and_parameters(chat, signed_in):
+    page, backend = signed_in
+    await chat.create("presets", title="Terse", endpoint="Basement", model="m")
+    await page.goto("/c/new")
+    await expect(page.get_by_text("Grüß Gott")).to_be_visible(timeout=_PATIENCE)
+    await page.get_by_test_id("presets-button").click()
+    await expect(page.get_by_text("Terse")).to_be_visible(timeout=_PATIENCE)
+    await page.keyboard.press("Escape")
+    await chat.pick("Toolcards")
+    await chat.look("menu")
+    await page.get_by_role("option").filter(has_text="With tool cards").click()
+    await expect(page.get_by_role("button", name="Parameters")).to_be_visible(timeout=_PATIENCE)
+    await chat.ask(saying(done(1, "add()", "2")))
+    await chat.has_cards("Ran add")
+    await chat.ended()
+    await chat.pick("Basement", re.compile("^m$"))
+    offered = []
+    backend.responder = lambda seen: offered.append(seen.body.get("tools")) or saying("Down here")
+    await page.get_by_test_id("text-input").fill("And you?")
+    await page.get_by_test_id("send-button").click()
+    await chat.shows("Down here")
+    await chat.ended()
+    assert set(offered) == {None}
+
+
+async def test_an_agent_with_the_relays_tools_has_cards(chat):
+    tools = ["tool_mcp_toolcards", "add_mcp_toolcards"]
+    await chat.create("agents", name="Reckoner", provider="Toolcards", model="m", tools=tools)
+    await chat.page.goto("/c/new")
+    await chat.pick("My Agents", "Reckoner")
+    await chat.ask(saying(done(1, "add()", "2"), "Two."))
+    await chat.has_cards("Ran add")
+    await chat.shows("Two.")
+    await chat.ended()
+    await chat.look("agent")
+    assert len(chat.turns) == 1 and "tools" not in chat.turns[0].body

@@ -30,3 +30,7 @@ def test_a_shell_reads_the_settings_and_no_key_is_printed(options, root):
         "X-OpenWebUI-User-Id": "{{USER_ID}}",
         "X-OpenWebUI-Task": "{{TASK}}",
     }
+
+
+def test_the_oldest_release_that_works_is_stated():
+    assert "Open WebUI 0.11.4 or later" in CliRunner().invoke(app, ["connect", "openwebui"]).stdout

@@ -11,11 +11,13 @@ from urllib.parse import urlsplit
 import psycopg
 import pytest
 import sqlalchemy as sa
+import yaml
 from typer.testing import CliRunner
 
 from tests.support.backend import Head
 from toolcards.cli import app
 from toolcards.cli.doctor import _exposure
+from toolcards.clients.librechat.connect import Proxy, settings_text
 from toolcards.config.keys import Keys
 from toolcards.config.model import Config
 from toolcards.store.database import open_engine
@@ -174,3 +176,101 @@ async def test_an_unusable_database_is_explained_without_its_password(
         status, output = await doctor(store=wrong.render_as_string(hide_password=False))
         assert (status, says in failures(output)[0]) == (1, True)
         assert "PRIVATE" not in output
+
+
+@pytest.fixture
+def doctor_librechat(doctor, backend, tmp_path):
+    """Checks the printed settings, with the values at some dotted paths replaced."""
+
+    async def run(changes, encoding="utf-8", environ=None):
+        proxy = Proxy("http://toolcards:8790", backend.models, None)
+        config = yaml.safe_load(settings_text(proxy, only=False))
+        for path, value in changes.items():
+            *parents, key = path.split(".")
+            section = config
+            for name in parents:
+                section = section[int(name)] if name.isdigit() else section.setdefault(name, {})
+            section[key] = value
+        file = tmp_path / "librechat.yaml"
+        file.write_text(yaml.safe_dump(config), encoding)
+        status, output = await doctor(environ, librechat=file)
+        said = re.findall(r"^(\w+) +client +(.*)", output, re.MULTILINE)
+        assert status == any(level == "FAIL" for level, _ in said)
+        return [f"{level} {text}" for level, text in said]
+
+    return run
+
+
+ENDPOINT, RELAY, SPEC = "endpoints.custom.0", "mcpServers.toolcards", "modelSpecs.list.0"
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "said"),
+    [
+        ("cache", True, "ok .* has what LibreChat needs"),
+        ("version", None, "FAIL .* no version"),
+        ("endpoints.custom", {"name": "x"}, "FAIL .* endpoints.custom must be a list"),
+        (f"{ENDPOINT}.baseURL", "http://toolcards:8790/v1", "FAIL .* ends in /librechat/v1"),
+        (f"{ENDPOINT}.baseURL", "${PROXY_URL}", "ok"),
+        (f"{ENDPOINT}.headers", {"x-user-id": "a", "X-Conversation-Id": "b"}, "warn .*Message-Id"),
+        (f"{ENDPOINT}.addParams.disableStreaming", True, "FAIL .* streaming off"),
+        (f"{ENDPOINT}.addParams.useResponsesApi", True, "FAIL .* useResponsesApi"),
+        ("mcpServers", None, "FAIL No MCP server"),
+        (f"{RELAY}.url", "http://toolcards:8790/sse", "FAIL .* must end in /mcp"),
+        (f"{RELAY}.url", "http://toolcards:port/mcp", "FAIL .* is not a URL"),
+        (f"{RELAY}.url", "${RELAY_URL}", "warn .* holds a variable"),
+        (f"{RELAY}.type", "sse", "FAIL .* streamable-http"),
+        (f"{RELAY}.timeout", 60_000, "warn Raise mcpServers.toolcards.timeout"),
+        (f"{RELAY}.startup", True, "warn .*startup to false"),
+        (f"{RELAY}.chatMenu", None, "warn .*chatMenu to false"),
+        ("mcpSettings", None, "FAIL Add toolcards:8790 to mcpSettings.allowedAddresses"),
+        (
+            "mcpSettings.allowedDomains",
+            ["a.example"],
+            "FAIL Add http://toolcards:8790 to .*Domains",
+        ),
+        ("mcpSettings.allowedDomains", ["toolcards"], "ok"),
+        ("modelSpecs.list", [], "FAIL No model spec"),
+        (f"{SPEC}.mcpServers", ["files"], "FAIL Cards are Markdown in toolcards-m"),
+        (f"{SPEC}.preset.maxContextTokens", None, "warn Results are cut .* toolcards-m"),
+        (f"{SPEC}.preset.disableStreaming", True, "FAIL .* disableStreaming"),
+        ("interface", None, "warn Model specs hide other endpoints"),
+        ("interface.mcpServers.use", False, "FAIL interface.mcpServers.use"),
+        ("endpoints.agents.capabilities", ["actions"], "FAIL Add tools to"),
+        ("endpoints.agents.toolApproval", {"enabled": False, "deny": ["*"]}, "ok"),
+    ],
+)
+async def test_what_would_break_librechats_cards_is_named(doctor_librechat, path, value, said):
+    (line,) = await doctor_librechat({path: value})
+    assert re.match(said, line)
+
+
+@pytest.mark.parametrize(
+    ("policy", "effect"),
+    [
+        ({}, "asks"),
+        ({"mode": "dontAsk"}, "denies"),
+        ({"mode": "bypass"}, None),
+        ({"mode": "bypass", "deny": ["read_*"]}, "denies"),
+        ({"allow": ["*_mcp_toolcards"]}, None),
+        ({"allow": ["*_mcp_toolcards"], "ask": ["*_mcp_*"]}, "asks"),
+        ({"allow": ["tool_mcp_toolcards"]}, "asks"),
+    ],
+)
+async def test_tool_approval_must_let_the_relays_calls_pass(doctor_librechat, policy, effect):
+    changes = {"endpoints.agents.toolApproval": {"enabled": True, **policy}}
+    *failed, late = await doctor_librechat(changes)
+    assert [line.split()[2] for line in failed] == ([effect] if effect else [])
+    assert late.endswith("only when the reply ends.")
+
+
+async def test_specs_are_compared_with_the_upstreams_models(doctor_librechat):
+    absent, stale = await doctor_librechat({f"{SPEC}.preset.model": "gone"})
+    assert absent.startswith("warn No model spec offers m.")
+    assert stale == "warn No upstream lists the model of toolcards-m."
+
+
+async def test_librechat_must_be_able_to_read_the_file_and_to_send_a_key(doctor_librechat):
+    wide, endpoint, relay = await doctor_librechat({}, "utf-16", {"TOOLCARDS_CLIENT_KEYS": "k"})
+    assert wide.startswith("FAIL LibreChat cannot read UTF-16")
+    assert "has no apiKey" in endpoint and "sends no Authorization" in relay

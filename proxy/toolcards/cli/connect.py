@@ -1,6 +1,8 @@
 """`toolcards connect`."""
 
 import os
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -14,11 +16,18 @@ from toolcards.cli.options import (
     settings,
     settings_with_upstream,
 )
-from toolcards.clients.librechat import connect as connect_librechat
 from toolcards.clients.openwebui import connect as connect_openwebui
 from toolcards.config.keys import read_keys
 
 app = typer.Typer(no_args_is_help=True, help="Print the settings that connect a chat client.")
+
+_Merge = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Print this librechat.yaml, with the settings merged in."),
+]
+_Only = Annotated[
+    bool, typer.Option("--only", help="Offer the proxy's models only, and start each chat on one.")
+]
 
 
 @app.command()
@@ -29,15 +38,27 @@ def librechat(
     host: Host = None,
     port: Port = None,
     config: ConfigFile = None,
+    merge: _Merge = None,
+    only: _Only = False,
 ) -> None:
     """Print a librechat.yaml with a model spec for each of the upstream's models."""
+    from toolcards.clients.librechat import connect, installation, yamlfile  # slow to import
+
     given = settings_with_upstream(config, upstream=upstream, api=api, host=host, port=port)
+    file = yamlfile.read(merge) if merge else None
     root = proxy_url(given, url)
+    if file and not (url or host or port):
+        root = installation.root_of(installation.find_endpoint(file.values, root) or {}) or root
     keyed = read_keys(given, os.environ).clients or os.environ.get(KEY_VARIABLE)
-    models = upstream_models(given)
-    first = given.default_model if given.default_model in models else models[0]
-    text = connect_librechat.settings_text(root, models, first, KEY_VARIABLE if keyed else None)
-    print(text, end="")
+    # LibreChat starts a chat on the first spec, where it starts on one at all.
+    models = sorted(dict.fromkeys(upstream_models(given)), key=lambda m: m != given.default_model)
+    proxy = connect.Proxy(root, models, KEY_VARIABLE if keyed else None)
+    if file:
+        text = connect.merged_text(file, proxy, only=only)
+    else:
+        text = connect.settings_text(proxy, only=only)
+    # LibreChat reads UTF-8, whatever the terminal's encoding is.
+    typer.echo(text.encode(), nl=False)
 
 
 @app.command()

@@ -3,7 +3,8 @@
 import asyncio
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import typer
 
@@ -27,6 +28,10 @@ _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 _MODELS_SHOWN = 5
 _PROBE_SECONDS = 3.0
 
+_LibreChatFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Also check this librechat.yaml.")
+]
+
 
 class Finding(NamedTuple):
     level: Literal["ok", "warn", "FAIL"]
@@ -43,12 +48,13 @@ def doctor(
     store: options.Store = None,
     config: options.ConfigFile = None,
     workers: Workers = None,
+    librechat: _LibreChatFile = None,
 ) -> None:
     """Check the config, the store and the upstreams, and say how to fix what fails."""
     flags = {"upstream": upstream, "api": api, "history": history, "host": host, "port": port}
     try:
         settings = options.settings(config, store=store, workers=workers, **flags)
-        findings = _examine(settings)
+        findings = _examine(settings, librechat)
     except ConfigError as error:
         findings = iter([Finding("FAIL", "config", str(error))])
     failed = False
@@ -59,7 +65,7 @@ def doctor(
     raise typer.Exit(int(failed))
 
 
-def _examine(config: Config) -> Iterator[Finding]:
+def _examine(config: Config, librechat: Path | None) -> Iterator[Finding]:
     from toolcards.process.workers import check_workers  # slow to import
 
     try:
@@ -74,7 +80,22 @@ def _examine(config: Config) -> Iterator[Finding]:
     except ConfigError as error:
         yield Finding("FAIL", "keys", str(error))
     yield _store(config.store)
-    yield from asyncio.run(_network(config, keys))
+    findings, models = asyncio.run(_network(config, keys))
+    yield from findings
+    if librechat:
+        yield from _librechat(librechat, models, keyed=bool(keys and keys.clients))
+
+
+def _librechat(path: Path, models: list[str], *, keyed: bool) -> list[Finding]:
+    from toolcards.clients.librechat import doctor as checks  # slow to import
+    from toolcards.clients.librechat import yamlfile
+
+    try:
+        problems = list(checks.problems(yamlfile.read(path), models, keyed=keyed))
+    except ConfigError as error:
+        problems = [("FAIL", str(error))]
+    findings = [Finding(level, "client", text) for level, text in problems]
+    return findings or [Finding("ok", "client", f"{path} has what LibreChat needs for cards.")]
 
 
 def _exposure(config: Config, keys: Keys) -> Iterator[Finding]:
@@ -104,24 +125,28 @@ def _store(location: str) -> Finding:
     return Finding("ok", "store", f"{name} is up to date.")
 
 
-async def _network(config: Config, keys: Keys | None) -> list[Finding]:
+async def _network(config: Config, keys: Keys | None) -> tuple[list[Finding], list[str]]:
+    """Also returns the models that clients are offered, if every upstream gave its list."""
     from toolcards.backends.routing import Backends, new_session
 
     async with new_session(config) as session:
         findings = [await _address(config, session)]
         if not config.upstreams:
             text = "None is set. Pass --upstream URL, or set TOOLCARDS_UPSTREAM or [[upstreams]]."
-            return [*findings, Finding("FAIL", "upstream", text)]
+            return [*findings, Finding("FAIL", "upstream", text)], []
         if keys is None:
-            return [*findings, Finding("warn", "upstream", "Not asked until the keys are mended.")]
+            text = "Not asked until the keys are mended."
+            return [*findings, Finding("warn", "upstream", text)], []
         key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (key.isascii() and key.isprintable()):
             text = f"{KEY_VARIABLE} holds a character that cannot be sent in a header."
-            return [*findings, Finding("FAIL", "keys", text)]
+            return [*findings, Finding("FAIL", "keys", text)], []
         sent = {"authorization": f"Bearer {key}"} if key else {}
-        _, listings = await Backends(config, keys, session).models(sent, key)
+        models, listings = await Backends(config, keys, session).models(sent, key)
     pairs = zip(config.upstreams, listings, strict=True)
-    return [*findings, *(_upstream(upstream, listing, bool(key)) for upstream, listing in pairs)]
+    findings += [_upstream(upstream, listing, bool(key)) for upstream, listing in pairs]
+    complete = all(listing.models is not None for listing in listings)
+    return findings, [string(model, "id") for model in models] if complete else []
 
 
 async def _address(config: Config, session: "ClientSession") -> Finding:
