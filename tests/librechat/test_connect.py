@@ -223,6 +223,7 @@ async def test_a_file_saved_on_windows_merges_like_a_clean_one(merge, encoding):
         ("a: &a [*a]", "not valid YAML"),
         ("a: é".encode("cp1252"), "line 1 is not UTF-8"),
         ("endpoints:\n\xa0\xa0custom: []", "line 2 has no-break spaces"),
+        ("version:\xa01.3.12\ncache: true", "line 1 has no-break spaces"),
         ("endpoints:\n  custom:\n    name: x", "endpoints.custom must be a list"),
         ("mcpSettings: {allowedDomains: &d [a]}\nactions: {allowedDomains: *d}", "anchor"),
     ],

@@ -23,6 +23,8 @@ from toolcards.jsontext import Json
 
 # Text that no YAML reader takes for a number, a date, a boolean or null.
 _PLAIN = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][\w.-]*(://[\w.:/-]*\w)?", re.I)
+# In an indent or after a key, as in pasted text, where YAML takes it for part of a word.
+_NO_BREAK_SPACE = re.compile(r"^[ -]*([a-z]\w*:)?\xa0", re.MULTILINE)
 _COLON = re.compile(r"[ \t]*:?")
 
 
@@ -38,6 +40,9 @@ def read(path: Path) -> YamlFile:
         data = path.read_bytes()
         encoding = json.detect_encoding(data)
         text = re.sub(r"\r+\n?", "\n", data.decode(encoding)).removesuffix("\n") + "\n"
+        if pasted := _NO_BREAK_SPACE.search(text):
+            line = text.count("\n", 0, pasted.start()) + 1
+            raise ConfigError(f"{path}: line {line} has no-break spaces. Make them plain spaces.")
         values = _load(text)
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
@@ -48,9 +53,6 @@ def read(path: Path) -> YamlFile:
         raise ConfigError(f"{path} is not valid YAML: {_problem(error)}.") from None
     if not text.strip():
         raise ConfigError(f"{path} is empty. A shell empties the file that it redirects output to.")
-    if indented := re.search("^ *\N{NO-BREAK SPACE}|:\N{NO-BREAK SPACE}$", text, re.MULTILINE):
-        line = text.count("\n", 0, indented.start()) + 1
-        raise ConfigError(f"{path}: line {line} has no-break spaces. Make them plain spaces.")
     if not isinstance(values, dict | None):
         raise ConfigError(f"{path} does not hold settings, such as `version: 1.3.12`.")
     return YamlFile(path, encoding, text, values or {})
