@@ -44,10 +44,19 @@ def _positive(kind: type[float]) -> Callable[[str], float]:
     return number
 
 
+def _checkout(text: str) -> Path:
+    if not ((path := Path(text).resolve()) / ".venv/bin/toolcards").exists():
+        raise argparse.ArgumentTypeError(f"run scripts/setup in a checkout at {path} first")
+    return path
+
+
 def _arguments() -> tuple[list[str], Options]:
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)} (default: all)")
     parser.add_argument("--peers", default=",".join(PEERS), help="%(default)s, or fewer, or none")
+    parser.add_argument(
+        "--baseline", type=_checkout, metavar="PATH", help="another checkout, to run as a peer"
+    )
     parser.add_argument("--no-pin", dest="pin", action="store_false", help="pin nothing to a core")
     for flag in fields(Options):
         if flag.metadata:

@@ -16,7 +16,7 @@ _WARM_UP_REQUESTS = 50
 
 
 async def memory(rig: Rig) -> None:
-    count, names = rig.options.idle_streams, rig.chosen(TOOLCARDS, "nginx", "portkey")
+    count, names = rig.options.idle_streams, rig.compared(TOOLCARDS, "nginx", "portkey")
     at_rest: dict[str, list[float]] = {name: [] for name in names}
     each: dict[str, list[float]] = {name: [] for name in names}
     for name in interleaved(names, min(rig.options.rounds, _MOST_ROUNDS)):

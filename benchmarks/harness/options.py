@@ -1,9 +1,10 @@
 """The sizes of a run. Each field is a flag."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-TOOLCARDS, DIRECT = "toolcards", "direct"
+TOOLCARDS, BASELINE, DIRECT = "toolcards", "baseline", "direct"
 PEERS = ("nginx", "portkey", "litellm", "ai-sdk-tool")
 
 
@@ -14,6 +15,7 @@ def _flag(default: object, about: str) -> Any:
 @dataclass(frozen=True)
 class Options:
     peers: tuple[str, ...] = PEERS
+    baseline: Path | None = None
     pin: bool = True
     rounds: int = _flag(5, "rounds of each measurement")
     seconds: float = _flag(4.0, "how long the streams of a round flow")

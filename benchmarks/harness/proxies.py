@@ -14,7 +14,7 @@ from string import Template
 import psutil
 
 from benchmarks.harness import install
-from benchmarks.harness.options import TOOLCARDS
+from benchmarks.harness.options import BASELINE, TOOLCARDS
 from benchmarks.harness.report import FaultError
 from benchmarks.harness.scripts import MODEL
 
@@ -39,7 +39,7 @@ class Proxy:
 
     @property
     def makes_cards(self) -> bool:
-        return self.name == TOOLCARDS
+        return self.name in (TOOLCARDS, BASELINE)
 
     def tree(self) -> list[psutil.Process]:
         return [self.process, *self.process.children(recursive=True)] if self.process else []
@@ -65,8 +65,18 @@ class Proxy:
 
 
 def _toolcards(port: int, backend: int, folder: Path) -> Launch:
-    flags = "--upstream", _url(backend), "--port", str(port), "--store", str(folder / "store.db")
-    return Launch([sys.executable, "-m", "toolcards", "serve", *flags], toolcards_version())
+    return Launch(_serve(sys.executable, port, backend, folder), toolcards_version())
+
+
+def baseline(checkout: Path, port: int, backend: int, folder: Path) -> Launch:
+    python = checkout / ".venv/bin/python"
+    said = install.output(python, "-m", "toolcards", "--version", cwd=folder)
+    return Launch(_serve(python, port, backend, folder), f"{said}, in {checkout.name}")
+
+
+def _serve(python: str | Path, port: int, backend: int, folder: Path) -> list[str | Path]:
+    flags = "--upstream", _url(backend), "--port", str(port), "--store", folder / "store.db"
+    return [python, "-m", "toolcards", "serve", *flags]
 
 
 def toolcards_version() -> str:

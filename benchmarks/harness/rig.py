@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -16,8 +17,8 @@ import psutil
 
 from benchmarks.harness.backend import Backend
 from benchmarks.harness.install import CACHE
-from benchmarks.harness.options import DIRECT, TOOLCARDS, Options
-from benchmarks.harness.proxies import LAUNCHES, Proxy
+from benchmarks.harness.options import BASELINE, DIRECT, TOOLCARDS, Options
+from benchmarks.harness.proxies import LAUNCHES, Proxy, baseline
 from benchmarks.harness.report import Findings, progress
 
 _START_SECONDS = 300
@@ -30,6 +31,9 @@ class Rig:
         self.findings = Findings()
         self.backend = Backend()
         self._exits = exits
+        self._launches = dict(LAUNCHES)
+        if options.baseline:
+            self._launches[BASELINE] = partial(baseline, options.baseline)
         self._shared: dict[str, Proxy] = {}
         self._cores = sorted(os.sched_getaffinity(0))
         # Sharing a core with the load changes what a wake-up costs, and so from round to round.
@@ -39,12 +43,19 @@ class Rig:
     def chosen(self, *names: str) -> list[str]:
         return [name for name in names if name in (TOOLCARDS, DIRECT, *self.options.peers)]
 
+    def compared(self, *names: str) -> list[str]:
+        """The chosen proxies, with the baseline beside Toolcards."""
+        found = self.chosen(*names)
+        if self.options.baseline and TOOLCARDS in found:
+            found.insert(found.index(TOOLCARDS) + 1, BASELINE)
+        return found
+
     async def shared(self, *names: str) -> list[Proxy]:
         """Those of the proxies that were chosen. Each starts once, and stays until the end."""
-        for name in self.chosen(*names):
+        for name in self.compared(*names):
             if name not in self._shared:
                 self._shared[name] = await self._exits.enter_async_context(self.fresh(name))
-        return [self._shared[name] for name in self.chosen(*names)]
+        return [self._shared[name] for name in self.compared(*names)]
 
     @asynccontextmanager
     async def fresh(self, name: str) -> AsyncIterator[Proxy]:
@@ -56,7 +67,7 @@ class Rig:
                 yield Proxy(name, self.backend.port, folder)
                 return
             port = _free_port()
-            launch = LAUNCHES[name](port, self.backend.port, folder)
+            launch = self._launches[name](port, self.backend.port, folder)
             self.findings.versions[name] = launch.version
             with (folder / "log").open("wb") as log:
                 process = subprocess.Popen(
