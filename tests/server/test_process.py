@@ -6,6 +6,7 @@ import itertools
 import json
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import psutil
@@ -70,6 +71,35 @@ async def test_repeated_kills_under_load_lose_no_finished_reply(backend, command
     cards = rows(store, schema.cards)
     assert finished <= {c["id"] for c in cards if c["result"] == "r" and c["reply_id"] in whole}
     assert "interrupted" in {card["state"] for card in cards}
+
+
+async def test_a_pause_while_replies_end_loses_none_to_a_kill(backend, command, store):
+    go, finished, count = asyncio.Event(), [], 90
+    backend.responder = lambda seen: saying("A", go, done(1, "f()", "r" * 500_000))
+
+    async def chat(proxy):
+        async with proxy.open() as live:
+            async for piece in live.pieces:
+                if b'"stop"' in piece:
+                    finished.append(live)
+
+    async with as_process(*command) as proxy:
+        process = psutil.Process(proxy.process.pid)
+        load = asyncio.gather(*(chat(proxy) for _ in range(count)), return_exceptions=True)
+        await until(lambda: len(backend.requests) == count, 60)
+        wal = Path(f"{store}-wal")
+        before = wal.stat().st_size
+        go.set()
+        while wal.stat().st_size == before and not load.done():  # until a commit is under way
+            await asyncio.sleep(0.001)
+        process.suspend()
+        await asyncio.sleep(3.5)
+        process.resume()
+        await until(lambda: len(finished) >= count // 3, 60)
+        proxy.process.kill()
+        await load
+    assert sum(reply["state"] == "done" for reply in rows(store, schema.replies)) >= len(finished)
+    assert "The store is failing" not in "".join(proxy.log)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory with prlimit")

@@ -1,8 +1,9 @@
 """Several processes on one PostgreSQL database, with nothing else between them."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, contextmanager
 
+import psutil
 import psycopg
 import pytest
 
@@ -137,6 +138,34 @@ async def test_a_replica_that_keeps_losing_its_connection_is_not_dead(replicas, 
         await asyncio.sleep(VERDICT_SECONDS)
         assert await states(database) == ["running"]
     assert "In touch with the other replicas again" in "".join(first.log)
+
+
+@contextmanager
+def frozen(server):
+    """Its sockets stay open, and nothing answers on them."""
+    with psycopg.connect(server.url) as connection:
+        postmaster = psutil.Process(connection.info.backend_pid).parent()
+        postmaster.suspend()
+        processes = postmaster.children()
+        try:
+            for process in processes:
+                process.suspend()
+            yield
+        finally:
+            for process in (*processes, postmaster):
+                process.resume()
+
+
+async def test_a_frozen_database_stops_no_chat(replicas, backend, server):
+    (replica,) = await replicas(1, server.url)
+    await replica.chat()
+    with frozen(server):
+        backend.say("During ", STARTED, FINISHED)
+        assert (await replica.chat("during")).done
+        await until_ready(replica, "degraded")
+        assert await history_of(replica, backend, "during", "During") == f"During {FINISHED}"
+    await until_ready(replica, "ok")
+    await until_states(server.url, "success")
 
 
 async def test_a_database_restart_loses_no_reply_and_stops_no_chat(replicas, backend, server):

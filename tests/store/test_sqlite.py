@@ -1,6 +1,7 @@
 """The file itself, and what happens when it cannot be written."""
 
 import asyncio
+import shutil
 import sqlite3
 from contextlib import closing, contextmanager
 
@@ -10,7 +11,7 @@ import sqlalchemy as sa
 from tests.support.proxy import until
 from tests.support.stores import rows, sql
 from tests.support.wire import assistant, done, start, user
-from toolcards.store import schema
+from toolcards.store import facts, schema
 from toolcards.store.database import StoreError, open_engine
 
 BEGIN = sa.Connection.begin
@@ -115,3 +116,71 @@ async def test_a_full_queue_keeps_the_end_of_a_stored_beginning(backend, launch,
     await until(lambda: len(rows(proxy.store, schema.replies)) > 1)
     assert {reply["state"] for reply in rows(proxy.store, schema.replies)} == {"done"}
     assert [card["result"] for card in rows(proxy.store, schema.cards)] == ["r"]
+
+
+def delete_file(path):
+    path.unlink()
+
+
+def delete_file_and_log(path):
+    for suffix in ("", "-wal", "-shm"):
+        path.with_name(path.name + suffix).unlink()
+
+
+def delete_folder(path):
+    shutil.rmtree(path.parent)
+
+
+def replace_file(path):
+    other = path.with_name("other.db")
+    open_engine(str(other)).dispose()
+    other.replace(path)
+
+
+@pytest.mark.parametrize("lose", [delete_file, delete_file_and_log, delete_folder, replace_file])
+async def test_replies_are_kept_after_the_file_is_gone(backend, launch, tmp_path, caplog, lose):
+    path, go = tmp_path / "data" / "store.db", asyncio.Event()
+    proxy, other = await launch(store=str(path)), await launch(store=str(path))
+    backend.say("Before")
+    await other.chat()
+    backend.say("Across", done(1, "f()", "r"), go)
+    across = asyncio.create_task(proxy.chat())
+    await until(lambda: rows(proxy.store, schema.cards))
+    lose(path)
+    go.set()
+    await across
+    for chatting in (proxy, other):
+        backend.say("After")
+        await chatting.chat()
+    assert [r["text"] for r in rows(proxy.store, schema.replies)] == ["Across", "After", "After"]
+    assert [card["result"] for card in rows(proxy.store, schema.cards)] == ["r"]
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert "was deleted or replaced" in caplog.text
+    assert (await proxy.http.get("/readyz")).json()["store"] == "replaced"
+    await other.chat([user("Hi"), assistant("Across"), user("Next")])
+    assert backend.messages[1] == assistant("Across" + done(1, "f()", "r"))
+
+
+async def test_an_idle_proxy_notices_a_moved_file_and_leaves_it_whole(backend, proxy, tmp_path):
+    backend.say("Before")
+    await proxy.chat()
+    moved = shutil.move(proxy.store, str(tmp_path / "moved.db"))
+
+    async def noticed():
+        return (await proxy.http.get("/readyz")).json()["store"] == "replaced"
+
+    await until(noticed)
+    assert [reply["text"] for reply in rows(moved, schema.replies)] == ["Before"]
+    assert rows(proxy.store, schema.replies) == []
+
+
+def test_a_claim_needs_no_returning_clause(any_store):
+    """SQLite has it from 3.35, and RHEL 9 and Debian 11 ship 3.34."""
+    engine, statements = open_engine(any_store), []
+    sa.event.listen(engine, "before_cursor_execute", lambda *args: statements.append(args[2]))
+    with engine.begin() as connection:
+        seconds = (-1, 60, 60)  # the first has expired when the second is made
+        taken = [facts.claim(connection, "kind", "name", n, s) for n, s in enumerate(seconds)]
+        assert (taken, facts.get(connection, "kind", "name")) == ([True, True, False], 1)
+    engine.dispose()
+    assert "RETURNING" not in " ".join(statements)

@@ -16,8 +16,9 @@ from toolcards.config.explain import suggest
 from toolcards.config.model import ConfigError
 from toolcards.jsontext import dumps
 from toolcards.model.cards import State
-from toolcards.store import reads, schema, writes
+from toolcards.store import reads, schema
 from toolcards.store.database import StoreError, cause, open_engine
+from toolcards.store.prune import delete_replies, matching
 
 _LISTED = 20
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -58,7 +59,7 @@ def cards(
     conditions = [
         schema.cards.c[key] == value for key, value in wanted.items() if value is not None
     ]
-    conditions += writes.matching(user=user, conversation=conversation)
+    conditions += matching(user=user, conversation=conversation)
     with _opened(settings.store) as engine, engine.connect() as connection:
         rows = reads.list_cards(connection, conditions, limit or (None if jsonl else _LISTED))
         found = ({**r.public(settings.tools), "user": u, "usage": usage} for r, u, usage in rows)
@@ -94,10 +95,8 @@ def prune(
             )
         before = time.time() - float(age[1]) * _UNITS[age[2]]
     # An empty value is far more often an unset shell variable than a wish to delete.
-    if "" in (user, conversation) or not (
-        conditions := writes.matching(before, user, conversation)
-    ):
+    if "" in (user, conversation) or not (conditions := matching(before, user, conversation)):
         raise ConfigError("Say what to delete: --older-than AGE, --user ID or --conversation ID.")
     with _opened(options.settings(config, store=store).store) as engine:
-        replies, calls = writes.prune(engine, conditions)
+        replies, calls = delete_replies(engine, conditions)
     print(f"Deleted {replies} replies and {calls} calls.")

@@ -14,7 +14,9 @@ async def readyz(services: Services, http: Http) -> None:
     store = services.store
     status = "draining" if services.flights.draining else "degraded" if store.problem else "ok"
     # Anyone may ask, and the database's own words name its host and user. They are in the log.
-    state = "failing" if store.problem else "ok"
+    state = (
+        "failing" if store.problem else "replaced" if store.file and store.file.replaced else "ok"
+    )
     body = {"status": status, "store": state, "queued_writes": len(store.queue)}
     await http.respond_json(200 if status == "ok" else 503, body)
 

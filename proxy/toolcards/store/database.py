@@ -15,7 +15,12 @@ from toolcards.store.schema import VERSION, VERSION_TABLE
 _MIGRATION_LOCK = 0x746F6F6C63617264
 _SMALLEST_DATABASE = 512
 _BUSY_SECONDS = 1.0
+_POSTGRES_LOCK_SECONDS = 2
+_CHECKPOINT_SECONDS = 0.1
 _MIGRATION_SECONDS = 30.0
+_WAL_BYTES_KEPT = 8 * 1024 * 1024
+# Room for every thread of a store, so that none has to connect anew while the proxy is busy.
+_POOL_SIZE = 10
 _POSTGRES_DEFAULTS = {
     "connect_timeout": "3",
     "keepalives_idle": "10",
@@ -57,6 +62,24 @@ def cause(error: BaseException) -> str:
     """The database's own words, without the statement and the values that were bound to it."""
     original = getattr(error, "orig", None) or error
     return str(original).strip().partition("\n")[0] or type(original).__name__
+
+
+def is_locked(error: BaseException) -> bool:
+    """Whether another connection has kept the SQLite file locked."""
+    code: int = getattr(getattr(error, "orig", None), "sqlite_errorcode", 0)
+    return code & 0xFF == sqlite3.SQLITE_BUSY
+
+
+def restart_wal(engine: sa.Engine) -> None:
+    """Let SQLite's log start over, which it does by itself only if writers and readers pause."""
+    with engine.connect() as connection:
+        # The first pass does the work beside the writers. The second holds them up, so it is brief.
+        connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {_CHECKPOINT_SECONDS * 1000:.0f}").all()
+        try:
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(RESTART)").all()
+        finally:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}").all()
 
 
 def open_engine(location: str, *, create: bool = True) -> sa.Engine:
@@ -124,11 +147,21 @@ def _postgres(location: str) -> sa.Engine:
     url = _postgres_url(location)
     url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
     try:
-        return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
+        engine = sa.create_engine(
+            url, pool_size=_POOL_SIZE, pool_pre_ping=True, hide_parameters=True
+        )
     except ImportError:
         raise StoreError(
             'A PostgreSQL store needs the extra: run pip install ".[postgres]" in the checkout.'
         ) from None
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        # A locked table is then an error. Otherwise it would look like a slow commit.
+        connection.execute(f"SET lock_timeout = '{_POSTGRES_LOCK_SECONDS}s'")
+        connection.commit()
+
+    return engine
 
 
 def _sqlite(path: Path, create: bool) -> sa.Engine:
@@ -142,6 +175,7 @@ def _sqlite(path: Path, create: bool) -> sa.Engine:
     engine = sa.create_engine(
         sa.URL.create("sqlite", database=str(path)),
         connect_args={"timeout": _BUSY_SECONDS},
+        pool_size=_POOL_SIZE,
         hide_parameters=True,
     )
 
@@ -150,6 +184,7 @@ def _sqlite(path: Path, create: bool) -> sa.Engine:
         # With a write-ahead log this survives a killed process. A power cut can cost the last
         # commits, and cannot damage the file.
         connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute(f"PRAGMA journal_size_limit = {_WAL_BYTES_KEPT}")
 
     return engine
 
@@ -208,16 +243,19 @@ def _version(connection: sa.Connection, name: str) -> str | None:
 def _migrate(engine: sa.Engine, name: str) -> None:
     with engine.connect() as connection:
         if engine.dialect.name == "sqlite":
-            _patiently(connection, "PRAGMA journal_mode = WAL")
+            retry_while_locked(connection, "PRAGMA journal_mode = WAL")
         else:
+            # Another replica's migration may hold the version's table.
+            connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
             _check_encoding(connection, name)
         if _version(connection, name) == VERSION:
             return
         connection.rollback()
         # Other processes may be starting too. One migrates, and the rest wait and find it done.
         if engine.dialect.name == "sqlite":
-            _patiently(connection, "BEGIN IMMEDIATE")
+            retry_while_locked(connection, "BEGIN IMMEDIATE")
         else:
+            connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
         if _version(connection, name) != VERSION:
             from alembic import command, config  # slow to import, and seldom needed
@@ -229,13 +267,13 @@ def _migrate(engine: sa.Engine, name: str) -> None:
         connection.commit()
 
 
-def _patiently(connection: sa.Connection, statement: str) -> None:
+def retry_while_locked(connection: sa.Connection, statement: str) -> None:
     deadline = time.monotonic() + _MIGRATION_SECONDS
     while True:
         try:
             connection.exec_driver_sql(statement)
             return
         except sa.exc.OperationalError as error:
-            if "locked" not in cause(error) or time.monotonic() > deadline:
+            if not is_locked(error) or time.monotonic() > deadline:
                 raise
             time.sleep(0.05)

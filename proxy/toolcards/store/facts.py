@@ -54,4 +54,5 @@ def _write(
     upsert = statement.on_conflict_do_update(
         index_elements=["kind", "name"], set_=fresh, where=replaceable
     )
-    return connection.execute(upsert.returning(facts.c.kind)).first() is not None
+    # RETURNING needs SQLite 3.35, and RHEL 9 has 3.34.
+    return connection.execute(upsert.execution_options(preserve_rowcount=True)).rowcount > 0

@@ -71,19 +71,26 @@ class FilePeers(Peers):
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self._folder = Path(f"{path}-locks")
-        self._lock = FileLock(self._folder / self.me, thread_local=False)
+        self.folder = Path(f"{path}-locks")
+        self._lock = FileLock(self.folder / self.me, thread_local=False)
 
     async def join(self, listener: Listener) -> None:
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        self._lock.acquire()
+        self.hold_lock()
+
+    def hold_lock(self) -> None:
+        """Take this process's lock, anew if it was deleted with the store."""
+        if not (self.folder / self.me).exists():
+            self._lock.release()
+            for folder in (self.folder.parent, self.folder):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock.acquire()
 
     async def leave(self) -> None:
         self._lock.release()
-        (self._folder / self.me).unlink(missing_ok=True)
+        (self.folder / self.me).unlink(missing_ok=True)
 
     def is_dead(self, connection: sa.Connection, owner: str) -> bool:
-        path = self._folder / Path(owner).name
+        path = self.folder / Path(owner).name
         try:
             with FileLock(path, timeout=0):
                 pass

@@ -1,114 +1,126 @@
 """Writes on their way to the database.
 
 Whatever has gathered is committed in one transaction on a thread of its own, so the event loop
-does no database work and a busy proxy makes few commits. While the database fails, the writes stay
-here, up to a limit, and nobody waits for them.
+does no database work and a busy proxy makes few commits. A slow commit is waited for. While the
+database fails, the writes stay here, up to a limit, and nobody waits for them.
 """
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import count
+from functools import partial
+from itertools import islice
 
-import sqlalchemy as sa
-
-from toolcards.store.committer import Committer, Job, Write
-from toolcards.store.peers import Listener, Peers
+from toolcards.store.backlog import Backlog, Job, Write
+from toolcards.store.committer import Committer
+from toolcards.store.peers import Listener
 from toolcards.store.rows import CardRow, ReplyRow
+from toolcards.store.saver import Snapshot
+from toolcards.store.watchdog import Wait, Watchdog
 
 log = logging.getLogger("toolcards.store")
 
 _GATHER_SECONDS = 0.02
 _RETRY_SECONDS = 0.5
-_SLOW_SECONDS = 2.0
+_BATCH_WRITES = 256
 
 
 class WriteQueue:
-    def __init__(self, engine: sa.Engine, peers: Peers, limit: int, committed: Listener) -> None:
+    def __init__(
+        self,
+        committer: Committer,
+        watchdog: Watchdog,
+        committed: Listener,
+        most_writes: int,
+        most_bytes: int,
+    ) -> None:
         # Why writes are failing, or None.
         self.problem: str | None = None
         self.dropped = 0
-        self._limit = limit
+        self.backlog = Backlog()
+        self._committer = committer
+        self._watchdog = watchdog
         self._committed = committed
-        self._waiting: dict[str | int, Write] = {}
-        self._writing: dict[str | int, Write] = {}
+        self._most_writes, self._most_bytes = most_writes, most_bytes
+        # What the committer has now, each as it was when it was taken.
+        self._batch: dict[Write, Snapshot] = {}
+        self._batch_number = 0
+        self._commit_wait = Wait(partial(self._fail, "it does not answer"))
         # Replies that the database holds as open.
         self._begun: set[str | int] = set()
-        self._job_keys = count()
-        self._next: list[asyncio.Future[None]] = []
-        self._current: list[asyncio.Future[None]] = []
+        # Callers of `flush`, each with the number of the last write that it waits for.
+        self._waiters: deque[tuple[int, asyncio.Future[None]]] = deque()
         self._loop = asyncio.get_running_loop()
-        self._poked = self._closed = False
-        # When to start the next commit, or while one runs, when to call it slow.
+        self._scheduled = self._closed = False
+        # After a failed commit, one write is enough to learn whether the store is back.
+        self._trial = False
+        # When to start the next commit.
         self._timer: asyncio.TimerHandle | None = None
-        self._committer = Committer(engine, peers, self._report)
 
     def __len__(self) -> int:
-        return len(self._waiting) + len(self._writing)
-
-    def unwritten(self) -> list[Write]:
-        """Oldest first."""
-        return [*self._writing.values(), *self._waiting.values()]
+        return len(self.backlog)
 
     def save(
         self, reply_id: str, reply: Callable[[], ReplyRow], cards: Iterable[CardRow], *, ended: bool
     ) -> None:
-        write = self._waiting.get(reply_id) or self._add(reply_id, Write((reply_id,)))
-        write.reply, write.ended = reply, ended
-        write.cards.update((row.card.id, row) for row in cards)
+        """Queue the cards that changed. With `ended`, `cards` has to be all of the reply's."""
+        write = self.backlog.add_reply(reply_id, reply, cards, ended)
+        if self.problem:
+            self.backlog.measure(write)
+            self._drop_excess()
+        self._schedule()
 
-    def submit(self, job: Job, reply_ids: Sequence[str] = ()) -> None:
-        self._add(next(self._job_keys), Write(reply_ids, job=job))
+    def submit(self, job: Job, reply_ids: Sequence[str] = (), size: int = 0) -> None:
+        """`size` is the bytes that the job holds, if they can be many."""
+        self.backlog.add_job(job, reply_ids, size)
+        if self.problem:
+            self._drop_excess()
+        self._schedule()
 
     async def flush(self) -> None:
-        """Wait until all that was queued is committed, unless the store is failing or slow."""
-        if self.problem or not len(self):
+        """Wait until all that was queued is committed, unless the store is failing."""
+        if self.problem or not self.backlog:
             return
         done = self._loop.create_future()
-        (self._next if self._waiting else self._current).append(done)
-        self._poke()
+        self._waiters.append((self.backlog.last_number, done))
+        self._schedule()
         await done
 
     async def close(self) -> None:
+        if self.problem and self._batch:
+            self._watchdog.watch(self._commit_wait)
         self.problem = None  # one last try
-        with suppress(TimeoutError):
-            async with asyncio.timeout(2 * _SLOW_SECONDS):
-                await self.flush()
+        await self.flush()
         self._closed = True
         self._cancel_timer()
-        if len(self):
+        if self.backlog:
             log.error("Stopping with %d writes that the store did not take.", len(self))
-        self._committer.stop(wait=not self._writing)
+        self._committer.stop(wait=not self._batch)
 
-    def _add(self, key: str | int, write: Write) -> Write:
-        if self.problem and len(self) >= self._limit:
-            self._drop_oldest()
-        self._waiting[key] = write
-        self._poke()
-        return write
-
-    def _drop_oldest(self) -> None:
+    def _drop_excess(self) -> None:
         """The rest of a reply that is partly stored is spared, or it would stay open for good."""
-        for key in self._waiting:
-            if key not in self._begun and key not in self._writing:
-                del self._waiting[key]
-                self.dropped += 1
-                if self.dropped & (self.dropped - 1) == 0:  # at each power of two
-                    log.error("The store's queue is full: %d writes dropped so far.", self.dropped)
+        while len(self.backlog) > self._most_writes or self.backlog.size > self._most_bytes:
+            droppable = (w for w in self.backlog if not (w.key in self._begun or w in self._batch))
+            if not (oldest := next(droppable, None)):
                 return
+            self.backlog.remove(oldest)
+            self.dropped += 1
+            if self.dropped & (self.dropped - 1) == 0:  # at each power of two
+                log.error("The store's queue is full: %d writes dropped so far.", self.dropped)
 
-    def _poke(self) -> None:
+    def _schedule(self) -> None:
         """Look at the queue once this turn of the loop has added all that it has."""
-        if not (self._poked or self._writing):
-            self._poked = True
-            self._loop.call_soon(self._consider)
+        if not (self._scheduled or self._batch):
+            self._scheduled = True
+            self._loop.call_soon(self._start_or_gather)
 
-    def _consider(self) -> None:
-        self._poked = False
-        if self._writing or self._closed or not self._waiting:
+    def _start_or_gather(self) -> None:
+        self._scheduled = False
+        if self._batch or self._closed or not self.backlog:
             return
-        if self._next:
+        if self._waiters or (self.problem and not self._trial):
             self._start()
         elif not self._timer:
             pause = _RETRY_SECONDS if self.problem else _GATHER_SECONDS
@@ -116,37 +128,47 @@ class WriteQueue:
 
     def _start(self) -> None:
         self._cancel_timer()
-        self._writing, self._waiting = self._waiting, {}
-        self._current, self._next = self._next, []
-        self._timer = self._loop.call_later(_SLOW_SECONDS, self._fail, "it does not answer")
-        batch = [(write, write.reply and write.reply()) for write in self._writing.values()]
-        self._committer.put(batch)
+        for write in islice(self.backlog, 1 if self._trial else _BATCH_WRITES):
+            reply = write.ended or (write.reply and write.reply())
+            cards = list(write.cards.values())
+            self._batch[write] = Snapshot(
+                write.reply_ids, reply, cards, bool(write.ended), write.job
+            )
+            write.taken, self._batch_number = True, write.number
+        if self._batch:
+            self._watchdog.watch(self._commit_wait)
+            self._committer.put(list(self._batch.values()), self._report)
 
     def _report(self, refused: int, problem: str | None) -> None:
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._finish, refused, problem)
 
     def _finish(self, refused: int, problem: str | None) -> None:
-        self._cancel_timer()
+        self._watchdog.forget(self._commit_wait)
         self.dropped += refused
+        batch, self._batch = self._batch, {}
+        was_trial, self._trial = self._trial, bool(problem)
+        self._schedule()
         if problem:
+            for write in batch:
+                write.taken = False
             self._fail(problem)
-            self._requeue()
-            self._consider()
             return
-        if self.problem:
+        for write, snapshot in batch.items():
+            if snapshot.ended:
+                self._begun.discard(write.key)
+            elif snapshot.reply:
+                self._begun.add(write.key)
+            if write.taken:
+                self.backlog.remove(write)
+            elif not write.ended:
+                self.backlog.remove_cards(write, snapshot.cards)
+        if self.problem and not (was_trial and self.backlog):
             log.warning("The store works again.")
-        for key, write in self._writing.items():
-            if write.ended:
-                self._begun.discard(key)
-            elif write.reply:
-                self._begun.add(key)
-        reply_ids = [reply_id for write in self._writing.values() for reply_id in write.reply_ids]
-        self.problem, self._writing = None, {}
-        _wake(self._current)
-        if self._waiting:
-            self._poke()
-        self._committed(reply_ids)
+            self.problem = None
+        while self._waiters and self._waiters[0][0] <= self._batch_number:
+            self._wake_first()
+        self._committed([reply_id for write in batch for reply_id in write.reply_ids])
 
     def _cancel_timer(self) -> None:
         if self._timer:
@@ -156,20 +178,14 @@ class WriteQueue:
     def _fail(self, problem: str) -> None:
         if not self.problem:
             log.error("The store is failing (%s). Chats go on, and writes wait.", problem)
+            for write in self.backlog:
+                self.backlog.measure(write)
         self.problem = problem
-        _wake(self._current)
-        _wake(self._next)
+        self._drop_excess()
+        while self._waiters:
+            self._wake_first()
 
-    def _requeue(self) -> None:
-        for key, newer in self._waiting.items():
-            if older := self._writing.get(key):
-                newer.cards = {**older.cards, **newer.cards}
-            self._writing[key] = newer
-        self._waiting, self._writing = self._writing, {}
-
-
-def _wake(waiters: list[asyncio.Future[None]]) -> None:
-    for waiter in waiters:
+    def _wake_first(self) -> None:
+        _, waiter = self._waiters.popleft()
         if not waiter.done():
             waiter.set_result(None)
-    waiters.clear()

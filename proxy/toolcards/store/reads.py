@@ -37,6 +37,8 @@ _BY_CARD = sa.select(replies).where(
 _BY_FINGERPRINT = sa.select(replies).where(replies.c.fingerprint.in_(_IDS))
 _BY_FINGERPRINT_HERE = _BY_FINGERPRINT.where(_HERE)
 _CARDS_OF = sa.select(cards).where(cards.c.reply_id.in_(_IDS))
+_CARD_IDS_OF = sa.select(cards.c.id).where(cards.c.reply_id.in_(_IDS))
+_EXISTING = sa.select(replies.c.id).where(replies.c.id.in_(_IDS))
 
 
 def _select(
@@ -92,6 +94,14 @@ def recall(
 
 def cards_of(connection: sa.Connection, reply_ids: Collection[str]) -> Iterator[CardRow]:
     return map(CardRow.of, _select(connection, _CARDS_OF, reply_ids))
+
+
+def card_ids_of(connection: sa.Connection, reply_ids: Collection[str]) -> set[str]:
+    return {card_id for (card_id,) in _select(connection, _CARD_IDS_OF, reply_ids)}
+
+
+def existing_replies(connection: sa.Connection, reply_ids: Collection[str]) -> set[str]:
+    return {reply_id for (reply_id,) in _select(connection, _EXISTING, reply_ids)}
 
 
 def card_with_reply(connection: sa.Connection, card_id: str) -> tuple[CardRow, ReplyRow] | None:

@@ -14,30 +14,39 @@ import sqlalchemy as sa
 
 from toolcards.history.memory import Remembered
 from toolcards.model.cards import Card
-from toolcards.store import reads, writes
-from toolcards.store.database import StoreError, cause
+from toolcards.model.limits import Limits
+from toolcards.store import prune, reads, writes
+from toolcards.store.committer import Committer
+from toolcards.store.database import StoreError, cause, is_locked
+from toolcards.store.file import StoreFile
 from toolcards.store.peers import FilePeers, Listener, Peers, PostgresPeers
 from toolcards.store.queue import WriteQueue
 from toolcards.store.rows import CardRow, ReplyRow
+from toolcards.store.watchdog import Wait, Watchdog
 
 log = logging.getLogger("toolcards.store")
 T = TypeVar("T")
 
-_CHAT_SECONDS = 3.0
 _SWEEP_SECONDS = 2.0
 _PRUNE_SECONDS = 3600.0
 _DAY = 86_400
+_QUEUE_BYTES = Limits().store_queue_bytes
 
 
 class Store:
-    def __init__(self, engine: sa.Engine, queue_limit: int) -> None:
+    def __init__(self, engine: sa.Engine, queue_limit: int, queue_bytes: int) -> None:
         self.engine = engine
-        self.peers: Peers = (
-            PostgresPeers(engine)
-            if engine.dialect.name == "postgresql"
-            else FilePeers(Path(str(engine.url.database)))
-        )
-        self.queue = WriteQueue(engine, self.peers, queue_limit, self._changed)
+        self.peers: Peers
+        self.file: StoreFile | None = None
+        if engine.dialect.name == "postgresql":
+            self.peers = PostgresPeers(engine)
+        else:
+            path = Path(str(engine.url.database))
+            self.peers = FilePeers(path)
+            self.file = StoreFile(engine, path, self.peers)
+        self._watchdog = Watchdog(engine)
+        committer = Committer(engine, self.peers, self.file)
+        self.queue = WriteQueue(committer, self._watchdog, self._changed, queue_limit, queue_bytes)
         self._listeners: set[Listener] = set()
         self._read_problem: str | None = None
         # Browsing has threads of its own, so that a slow search cannot hold up a chat.
@@ -59,15 +68,26 @@ class Store:
 
     async def run(self, work: Callable[[sa.Connection], T]) -> T:
         """One short transaction that a chat waits for. Raises StoreError."""
+        future = self._chat_threads.submit(self._transact, work)
+        result = asyncio.wrap_future(future)
         try:
-            async with asyncio.timeout(_CHAT_SECONDS):
-                return await self._on(self._chat_threads, work)
+            async with asyncio.timeout(None) as deadline:
+                wait = Wait(
+                    give_up=lambda: deadline.reschedule(0),
+                    running=future.running,
+                    failing=lambda: bool(self.problem),
+                )
+                self._watchdog.watch(wait)
+                try:
+                    return await result
+                finally:
+                    self._watchdog.forget(wait)
         except TimeoutError:
             raise StoreError("the database does not answer") from None
 
     async def browse(self, work: Callable[[sa.Connection], T]) -> T:
         """One transaction that no chat waits for. Raises StoreError."""
-        return await self._on(self._browse_threads, work)
+        return await asyncio.wrap_future(self._browse_threads.submit(self._transact, work))
 
     async def recall(
         self, tenant: str, conversation: str, card_ids: Collection[str], prints: Mapping[str, int]
@@ -76,10 +96,9 @@ class Store:
         if not card_ids and not prints:
             return []
         queued = {
-            reply.id: reply.remembered([row.card for row in cards])
-            for reply, cards in self._queued_whole()
-            if reply.tenant == tenant
-            and (reply.fingerprint in prints or any(row.card.id in card_ids for row in cards))
+            write.ended.id: write.ended.remembered([row.card for row in write.cards.values()])
+            for write in self.queue.backlog.matching(conversation, card_ids, prints)
+            if write.ended and write.ended.tenant == tenant
         }
         try:
             stored = await self.run(
@@ -94,29 +113,27 @@ class Store:
 
     async def card(self, card_id: str) -> tuple[CardRow, ReplyRow] | None:
         """A card's latest state, queued or stored. Raises StoreError."""
-        for write in reversed(self.queue.unwritten()):
-            if write.reply and card_id in write.cards:
-                return write.cards[card_id], write.reply()
+        if (write := self.queue.backlog.with_card(card_id)) and write.reply:
+            return write.cards[card_id], write.reply()
         return await self.run(lambda connection: reads.card_with_reply(connection, card_id))
 
     def fill_results(self, finished: Sequence[tuple[str, Card]]) -> None:
         cards = [card for _, card in finished]
         reply_ids = list({reply_id for reply_id, _ in finished})
-        self.queue.submit(lambda connection: writes.fill_results(connection, cards), reply_ids)
+        size = sum(len(card.result or "") for card in cards)
+        self.queue.submit(partial(writes.fill_results, finished=cards), reply_ids, size)
 
-    def _queued_whole(self) -> list[tuple[ReplyRow, list[CardRow]]]:
-        ended = [write for write in self.queue.unwritten() if write.ended]
-        return [(write.reply(), list(write.cards.values())) for write in ended if write.reply]
-
-    async def _on(self, threads: ThreadPoolExecutor, work: Callable[[sa.Connection], T]) -> T:
-        def transaction() -> T:
-            with self.engine.begin() as connection:
-                return work(connection)
-
-        try:
-            return await asyncio.get_running_loop().run_in_executor(threads, transaction)
-        except (sa.exc.SQLAlchemyError, OSError) as error:
-            raise StoreError(cause(error)) from None
+    def _transact(self, work: Callable[[sa.Connection], T]) -> T:
+        while True:
+            was_committing = bool(self.queue.backlog)
+            try:
+                with self.engine.begin() as connection:
+                    return work(connection)
+            except (sa.exc.SQLAlchemyError, OSError) as error:
+                # The lock may be a slow commit's. If it is not, that commit fails on it too.
+                committing = was_committing or bool(self.queue.backlog)
+                if self.problem or not (committing and is_locked(error)):
+                    raise StoreError(cause(error)) from None
 
     def _changed(self, reply_ids: Sequence[str] | None) -> None:
         for listener in list(self._listeners):
@@ -148,7 +165,7 @@ class Store:
             log.warning("Interrupted %d replies that a stopped process left open.", len(closed))
             self._changed(closed)
 
-    async def _keep_house(self, retention_days: float | None) -> None:
+    async def _run_maintenance(self, retention_days: float | None) -> None:
         due = 0.0
         while True:
             if (now := time.time()) >= due:
@@ -157,12 +174,14 @@ class Store:
                 if retention_days is not None:
                     await self._prune(now - retention_days * _DAY)
             await asyncio.sleep(_SWEEP_SECONDS)
+            if self.file and self.file.is_gone() and not self.queue.backlog:
+                self.queue.submit(lambda _: None)  # the committer reopens the file before a write
             await self._sweep()
 
     async def _prune(self, before: float) -> None:
-        old = writes.matching(before)
+        old = prune.matching(before)
         try:
-            pruned, _ = await self.browse(lambda _: writes.prune(self.engine, old))
+            pruned, _ = await self.browse(lambda _: prune.delete_replies(self.engine, old))
         except StoreError as error:
             log.error("Could not delete old replies: %s", error)
         else:
@@ -172,19 +191,24 @@ class Store:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, engine: sa.Engine, queue_limit: int, retention_days: float | None = None
+        cls,
+        engine: sa.Engine,
+        queue_limit: int,
+        retention_days: float | None = None,
+        queue_bytes: int = _QUEUE_BYTES,
     ) -> AsyncIterator["Store"]:
-        store = cls(engine, queue_limit)
+        store = cls(engine, queue_limit, queue_bytes)
         await store.peers.join(store._changed)
         await store._sweep()
-        chores = asyncio.create_task(store._keep_house(retention_days))
+        maintenance = asyncio.create_task(store._run_maintenance(retention_days))
         try:
             yield store
         finally:
-            chores.cancel()
+            maintenance.cancel()
             with suppress(asyncio.CancelledError):
-                await chores
+                await maintenance
             await store.queue.close()
+            store._watchdog.close()
             await store.peers.leave()
             for threads in (store._chat_threads, store._browse_threads):
                 threads.shutdown(wait=not store.problem, cancel_futures=True)

@@ -12,7 +12,6 @@ from toolcards.model.cards import Card
 from toolcards.store.rows import CardRow, ReplyRow
 from toolcards.store.schema import cards, facts, replies
 
-_PRUNE_BATCH = 500
 _FIXED = ("id", "tenant", "reply_id", "conversation", "model", "started_at")
 
 
@@ -79,31 +78,3 @@ def close_replies_of(connection: sa.Connection, owner: str) -> list[str]:
 
 def expire_facts(connection: sa.Connection, now: float) -> None:
     connection.execute(facts.delete().where(facts.c.expires_at < now))
-
-
-def matching(
-    before: float | None = None, user: str | None = None, conversation: str | None = None
-) -> list[sa.ColumnElement[bool]]:
-    """Conditions on replies, which all have to hold."""
-    conditions = [] if before is None else [replies.c.started_at < before]
-    if user is not None:
-        conditions.append(replies.c.user_id == user)
-    if conversation is not None:
-        conditions.append(replies.c.conversation == conversation)
-    return conditions
-
-
-def prune(engine: sa.Engine, conditions: Sequence[sa.ColumnElement[bool]]) -> tuple[int, int]:
-    """Delete replies with their cards, and count both. Short transactions let chats write."""
-    deleted_replies = deleted_cards = last = 0
-    while True:
-        with engine.begin() as connection:
-            query = sa.select(replies.c.seq, replies.c.id).where(replies.c.seq > last, *conditions)
-            batch = connection.execute(query.order_by(replies.c.seq).limit(_PRUNE_BATCH)).all()
-            if not batch:
-                return deleted_replies, deleted_cards
-            last, ids = batch[-1].seq, [row.id for row in batch]
-            of_batch = cards.c.reply_id.in_(ids)
-            deleted_cards += connection.execute(cards.delete().where(of_batch)).rowcount
-            connection.execute(replies.delete().where(replies.c.id.in_(ids)))
-            deleted_replies += len(ids)
