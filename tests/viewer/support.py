@@ -40,13 +40,15 @@ def card(name="add", arguments=None, result="3", state="success", index=0):
 
 
 def seed(location, replies):
-    """Stores finished replies, given as a conversation, a prompt and cards."""
+    """Stores finished replies, given as a conversation, a prompt, cards and perhaps a text."""
     reply_rows, card_rows = [], []
-    for at, (conversation, prompt, cards) in enumerate(replies, 1_700_000_000):
+    for at, (conversation, prompt, cards, *text) in enumerate(replies, 1_700_000_000):
         reply_id = f"reply_{secrets.token_hex(12)}"
         known = {"conversation": conversation, "model": "m", "started_at": at}
         fixed = {"tenant": "", "user_id": "", "view": "cards", "state": "done"}
-        reply_rows.append(ReplyRow(id=reply_id, prompt=prompt, **known, **fixed))
+        reply_rows.append(
+            ReplyRow(id=reply_id, prompt=prompt, text="".join(text), **known, **fixed)
+        )
         card_rows += [CardRow(one, reply_id, **known) for one in cards]
     engine = open_engine(location)
     with engine.begin() as connection:
@@ -67,6 +69,18 @@ async def pages(proxy, route, **query):
     return [page["data"] for page in found]
 
 
+def words(node):
+    """The text of a Markdown node, or of a reply's text with its blocks."""
+    if isinstance(node, str):
+        return node
+    return "".join(map(words, node["blocks"] if isinstance(node, dict) else node[2:]))
+
+
+async def say(page, message):
+    await page.get_by_label("Message").fill(message)
+    await page.keyboard.press("Enter")
+
+
 class Feed:
     def __init__(self):
         self.events = []
@@ -80,7 +94,7 @@ class Feed:
         updates = self.of("reply")
         parts = {}
         for update in (one for one in updates if one["id"] == updates[-1]["id"]):
-            parts.update(((int(slot), 0), text) for slot, text in update["texts"].items())
+            parts.update(((int(slot), 0), words(text)) for slot, text in update["texts"].items())
             parts.update(((call["index"], 1), f"[{call['state']}]") for call in update["calls"])
         return updates and ([parts[key] for key in sorted(parts)], updates[-1]["state"])
 

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from tests.support import wire
 from tests.support.backend import Head
-from tests.viewer.support import card, get, pages, seed, tool, within
+from tests.viewer.support import card, get, pages, seed, tool, within, words
 from toolcards.store import browse
 
 
@@ -101,7 +101,8 @@ async def test_a_replys_text_is_cut_at_anchors_that_count_code_points(proxy, bac
     backend.say("🍵🍵 a", tool("x"), tool("y"), "é b", usage)
     await proxy.chat(headers=within("c"))
     (reply,) = (await get(proxy, "replies", conversation="c"))["data"]
-    assert reply["texts"] == {"0": "🍵🍵 a", "1": "", "2": "é b"}
+    texts = {slot: words(text) for slot, text in reply["texts"].items()}
+    assert texts == {"0": "🍵🍵 a", "2": "é b"}
     assert [call["name"] for call in reply["calls"]] == ["x", "y"]
     assert reply["usage"] == {"prompt_tokens": 7}
 
@@ -163,10 +164,10 @@ async def test_bad_requests_name_their_cause(launch):
         "rebuilds/reply_1": (404, "only for a while"),
         "nothing": (404, "Not Found"),
     }
-    for route, (status, words) in cases.items():
+    for route, (status, cause) in cases.items():
         response = await proxy.http.get(f"/api/{route}")
         assert response.status_code == status, route
-        assert words in response.json()["error"]["message"], route
+        assert cause in response.json()["error"]["message"], route
     assert (await proxy.http.post("/api/cards")).status_code == 405
 
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from tests.support import wire
 from tests.support.backend import HANG
 from tests.support.proxy import until
-from tests.viewer.support import tool, watching, within
+from tests.viewer.support import tool, watching, within, words
 
 
 async def test_text_and_cards_arrive_while_the_reply_streams(proxy, backend):
@@ -83,7 +83,7 @@ async def test_the_feed_ends_cleanly_at_shutdown(proxy, caplog):
 async def test_each_choice_is_a_reply_of_its_own(proxy, backend):
     backend.say("One", wire.chunk({"content": "Two"}, index=1), HANG)
     async with watching(proxy, "c") as feed, proxy.open(headers=within("c"), n=2):
-        texts = lambda: {one["id"]: one["texts"].get("0") for one in feed.of("reply")}  # noqa: E731
+        texts = lambda: {one["id"]: words(one["texts"].get("0", "")) for one in feed.of("reply")}  # noqa: E731
         await until(lambda: list(texts().values()) == ["One", "Two"])
 
 

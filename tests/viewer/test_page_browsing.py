@@ -1,10 +1,12 @@
 """The page on stored replies: treatments, markup, filters, the keyboard and small screens."""
 
+from itertools import combinations
+
 import pytest
 from playwright.async_api import expect
 
 from tests.support import wire
-from tests.viewer.support import card, seed, tool, within
+from tests.viewer.support import ADMIN, card, seed, tool, within
 
 pytestmark = pytest.mark.browser
 
@@ -98,10 +100,72 @@ async def test_markdown_is_drawn_and_a_fence_goes_on_after_a_card(page, proxy, b
         "td": ["1", "2"],
         "blockquote": ["said"],
         "pre": ["print(", "**1**)"],
-        "p": ["End, 2 * 3 * 4."],
+        "> p": ["End, 2 * 3 * 4."],
     }
     for selector, texts in expected.items():
         await expect(page.locator(f".prose {selector}")).to_have_text(texts)
+
+
+async def test_the_rest_of_markdown_is_drawn(page, proxy, backend):
+    steps = "3. Run:\n   ```sh\n   make *all*\n   ```\n   - nested\n4. Done"
+    links = "<http://x.test/a> [**http://x.test/b**](http://x.test/c) `http://x.test/d`"
+    backend.say(f"_em_ ~~del~~ snake_case_name\n\n---\n\n{steps}\n\n{links}\n\n|n|\n|-:|\n|1|")
+    await proxy.chat()
+    await page.goto(proxy.url)
+    expected = {
+        "em": ["em"],
+        "s": ["del"],
+        "hr": [""],
+        "ol[start='3'] > li > pre": ["make *all*"],
+        "ol ul > li": ["nested"],
+        "a": ["http://x.test/a", "http://x.test/b"],
+    }
+    for selector, texts in expected.items():
+        await expect(page.locator(f".prose {selector}")).to_have_text(texts)
+    await expect(page.locator(".prose td")).to_have_css("text-align", "right")
+
+
+async def test_a_long_reply_of_text_scrolls_by_keyboard(page, proxy):
+    seed(proxy.store, [("c", "Essay", [], "".join(f"Paragraph {n}.\n\n" for n in range(200)))])
+    await page.goto(proxy.url)
+    await expect(page.get_by_text("Paragraph 199.")).to_be_in_viewport()
+    await page.locator("#conversations .row").focus()
+    await page.keyboard.press("Tab")
+    await expect(page.get_by_role("region", name="Replies")).to_be_focused()
+    await page.keyboard.press("Home")
+    await expect(page.get_by_text("Paragraph 0.")).to_be_in_viewport()
+
+
+async def test_a_cut_prompt_is_marked_and_a_missing_request_is_explained(page, proxy):
+    seed(proxy.store, [("c", "Old", [])])
+    await proxy.chat("long " * 1000, headers=within("c"))
+    await page.goto(proxy.url)
+    old, new = page.locator(".reply").first, page.locator(".reply").last
+    await expect(new).to_contain_text("Only the first 2,000 characters of a prompt are kept.")
+    await expect(page.locator(".prompt-cut")).to_have_count(1)
+    await expect(page.locator(".rebuild > summary")).to_have_text(["Request not kept", "Request"])
+    await old.get_by_text("Request not kept").click()
+    await expect(old).to_contain_text("Requests are never stored.")
+
+
+async def test_no_control_at_the_top_covers_another_at_any_width(page, launch):
+    proxy = await launch(environ=ADMIN)
+    await page.goto(f"{proxy.url}/#state=error&pane=side")
+    await page.get_by_label("Token", exact=True).fill("open-sesame")
+    await page.keyboard.press("Enter")
+    await expect(page.locator("#link")).to_have_text("Live")
+    await page.locator("#link").evaluate("node => node.textContent = 'Upstream down'")
+    controls = page.locator("#top :is(h1, input, select, button, #link):visible")
+    for width in (340, 759, 760, 959, 960, 1179, 1180, 768):
+        await page.set_viewport_size({"width": width, "height": 800})
+        boxes = await controls.evaluate_all("all => all.map(n => n.getBoundingClientRect())")
+        assert max(box["right"] for box in boxes) <= width
+        for a, b in combinations(boxes, 2):
+            across = min(a["right"], b["right"]) - max(a["left"], b["left"])
+            down = min(a["bottom"], b["bottom"]) - max(a["top"], b["top"])
+            assert min(across, down) < 1, (width, a, b)
+    await page.get_by_role("button", name="Clear").click()
+    await expect(page.get_by_label("State")).to_have_value("")
 
 
 async def test_filters_narrow_both_lists_and_survive_a_reload(page, coding):

@@ -9,14 +9,9 @@ from playwright.async_api import expect
 
 from tests.support import wire
 from tests.support.backend import HANG, Head
-from tests.viewer.support import ADMIN, tool, within
+from tests.viewer.support import ADMIN, say, tool, within
 
 pytestmark = pytest.mark.browser
-
-
-async def say(page, words):
-    await page.get_by_label("Message").fill(words)
-    await page.keyboard.press("Enter")
 
 
 async def test_a_card_keeps_its_place_state_and_focus_as_the_reply_goes_on(page, proxy, backend):
@@ -45,6 +40,37 @@ async def test_a_card_keeps_its_place_state_and_focus_as_the_reply_goes_on(page,
     await expect(page.locator(".flow > *")).to_contain_text(order)
     await expect(page.locator("#calls .row")).to_contain_text(["Adding", "Waiting"])
     await expect(page.locator("#conversations .row")).to_contain_text("2 calls")
+
+
+async def test_streamed_markdown_leaves_its_finished_blocks_alone(page, proxy, backend):
+    more = asyncio.Event()
+    backend.say("One\n\nTwo\n\nThree\n\n- *fo", more, "ur*\n- five\n\nSix")
+    await page.goto(f"{proxy.url}/#conversation=c")
+    async with proxy.open(headers=within("c")):
+        blocks = page.locator(".prose > *")
+        await expect(blocks).to_have_text(["One", "Two", "Three", "*fo"])
+        nodes = await blocks.element_handles()
+        more.set()
+        await expect(blocks).to_have_text(["One", "Two", "Three", "fourfive", "Six"])
+    kept = [await node.evaluate("node => node.isConnected") for node in nodes]
+    assert kept == [True, True, True, False]
+
+
+async def test_signing_out_forgets_the_token_and_what_was_shown(page, launch):
+    proxy = await launch(environ=ADMIN)
+    await proxy.chat("Private")
+    await page.goto(proxy.url)
+    await page.get_by_label("Token", exact=True).fill("open-sesame")
+    await page.keyboard.press("Enter")
+    await expect(page.locator("#title")).to_have_text("Private")
+    await page.get_by_label("State").select_option("Failed")
+    async with page.expect_event("load"):
+        await page.get_by_role("button", name="Sign out").click()
+    await expect(page.get_by_role("dialog", name="Admin token")).to_be_visible()
+    await page.go_back()
+    await expect(page.get_by_role("dialog", name="Admin token")).to_be_visible()
+    await expect(page.locator("body")).not_to_contain_text("Private")
+    assert await page.evaluate("sessionStorage.length") == 0
 
 
 async def test_the_chat_box_keeps_a_history_and_a_refusal_can_be_traced(page, proxy, backend):

@@ -6,14 +6,17 @@ stops when it is full or has looked for long enough, so a short page can still h
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 from msgspec import Struct
 
+from toolcards.display import ToolStyle
+from toolcards.jsontext import dumps
 from toolcards.store.rows import CardRow, ReplyRow
 from toolcards.store.schema import cards, replies
+from toolcards.store.titles import SOURCES, TitleSearch
 
 Condition = sa.ColumnElement[bool]
 Equality = tuple[sa.Column[str], str]
@@ -26,6 +29,8 @@ _SCAN_ROWS = 20_000
 _SCAN_SECONDS = 0.2
 _PAGE_CHARS = 16_000_000
 _REPLIES_PER_PAGE = 20
+# How a row meets the filters. Only computing a title can settle `_MAYBE`.
+_NO, _MAYBE, _YES = range(3)
 
 
 class Filters(Struct, frozen=True, kw_only=True):
@@ -55,14 +60,29 @@ class Reply(NamedTuple):
     earlier: str | None = None
 
 
+class _Test(NamedTuple):
+    grade: sa.ColumnElement[int]
+    # Given the ids of rows that are graded `_MAYBE`, those that match.
+    settle: Callable[[list[str]], Container[str]]
+
+
 def find_cards(
-    connection: sa.Connection, filters: Filters, before: int | None, limit: int
+    connection: sa.Connection,
+    filters: Filters,
+    before: int | None,
+    limit: int,
+    styles: Mapping[str, ToolStyle],
 ) -> tuple[list[CardRow], int | None]:
     """Cards, newest first, and the `before` of the next page."""
-    indexed = _equalities(filters)
-    tests = [column == value for column, value in indexed[1:]]
-    tests += _card_text(connection, filters.text)
-    found, cursor = _scan(connection, cards, next(iter(indexed), None), tests, before, limit)
+    indexed, titles = _equalities(filters), TitleSearch(filters.text, styles)
+
+    def settle(ids: list[str]) -> set[str]:
+        return {row.card.id for row in titles.among(connection, cards.c.id.in_(ids))}
+
+    test = None
+    if indexed[1:] or filters.text:
+        test = _Test(_card_grade(connection, indexed[1:], filters.text, titles), settle)
+    found, cursor = _scan(connection, cards, next(iter(indexed), None), test, before, limit)
     query = sa.select(cards).where(cards.c.seq.in_(found)).order_by(cards.c.seq.desc())
     page, size = [], 0
     with connection.execute(query.execution_options(yield_per=20)) as rows:
@@ -75,38 +95,45 @@ def find_cards(
 
 
 def find_conversations(
-    connection: sa.Connection, filters: Filters, before: int | None, limit: int
-) -> tuple[list[str], int | None]:
-    """The conversations of the replies that match. A later page may name one of them again."""
-    tests = _reply_tests(connection, filters)
-    found, cursor = _scan(connection, replies, None, tests, before, limit * 10)
-    query = sa.select(replies.c.seq, replies.c.conversation).where(replies.c.seq.in_(found))
-    ids: dict[str, None] = {}
-    for seq, conversation in connection.execute(query.order_by(replies.c.seq.desc())).all():
-        if len(ids) == limit and conversation not in ids:
-            return list(ids), seq + 1
-        ids[conversation] = None
-    return list(ids), cursor
+    connection: sa.Connection,
+    filters: Filters,
+    before: int | None,
+    limit: int,
+    styles: Mapping[str, ToolStyle],
+) -> tuple[dict[str, str], int | None]:
+    """Conversations, each with its newest reply that matches. A later page may name one again."""
+    test = None if filters == Filters() else _reply_test(connection, filters, styles)
+    found, cursor = _scan(connection, replies, None, test, before, limit * 10)
+    query = sa.select(replies.c.seq, replies.c.conversation, replies.c.id)
+    query = query.where(replies.c.seq.in_(found)).order_by(replies.c.seq.desc())
+    hits: dict[str, str] = {}
+    for seq, conversation, reply_id in connection.execute(query).all():
+        if len(hits) == limit and conversation not in hits:
+            return hits, seq + 1
+        hits.setdefault(conversation, reply_id)
+    return hits, cursor
 
 
 def _scan(
     connection: sa.Connection,
     table: sa.Table,
     index: Equality | None,
-    tests: Sequence[Condition],
+    test: _Test | None,
     before: int | None,
     limit: int,
 ) -> tuple[list[int], int | None]:
-    """The tests are a column and no WHERE clause, so that the LIMIT bounds the rows they read."""
-    batch = _SCAN_BATCH if tests else limit + 1
-    query = sa.select(table.c.seq, _holds(*tests)).limit(batch)
+    """The test is a column and no WHERE clause, so that the LIMIT bounds the rows it reads."""
+    batch = _SCAN_BATCH if test else limit + 1
+    query = sa.select(table.c.seq, table.c.id, test.grade if test else sa.literal(_YES))
     query = _along(query, *index) if index else query.order_by(table.c.seq.desc())
     found: list[int] = []
     deadline = time.monotonic() + _SCAN_SECONDS
     for _ in range(0, _SCAN_ROWS, batch):
         rest = query if before is None else query.where(table.c.seq < before)
-        rows = connection.execute(rest).all()
-        found += [seq for seq, hit in rows if hit]
+        rows = connection.execute(rest.limit(batch)).all()
+        unsure = [key for _, key, grade in rows if grade == _MAYBE]
+        settled = test.settle(unsure) if test and unsure else ()
+        found += [seq for seq, key, grade in rows if grade == _YES or key in settled]
         if len(found) > limit:
             return found[:limit], found[limit - 1]
         if len(rows) < batch:
@@ -142,34 +169,56 @@ def _equalities(filters: Filters) -> list[Equality]:
     return [(column, value) for column, value in pairs if value]
 
 
-def _mentions(connection: sa.Connection, text: str, *columns: sa.Column[str]) -> Condition:
+def _mentions(connection: sa.Connection, text: str, *columns: sa.ColumnElement[str]) -> Condition:
     if connection.dialect.name == "sqlite":  # its LIKE ignores case without copying the text
         return sa.or_(*(column.contains(text, autoescape=True) for column in columns))
     return sa.or_(*(column.icontains(text, autoescape=True) for column in columns))
 
 
-def _card_text(connection: sa.Connection, text: str) -> list[Condition]:
-    columns = cards.c.name, cards.c.call_text, cards.c.result
-    return [sa.or_(cards.c.id == text, _mentions(connection, text, *columns))] if text else []
+def _card_grade(
+    connection: sa.Connection, equalities: Sequence[Equality], text: str, titles: TitleSearch
+) -> sa.ColumnElement[int]:
+    others = _holds(*(column == value for column, value in equalities))
+    if not text:
+        return others * _YES
+    said = _mentions(connection, text, cards.c.name, cards.c.call_text, cards.c.result)
+    words = (_mentions(connection, word, *SOURCES) for word in titles.words())
+    return sa.case(
+        (others == 0, _NO),
+        (sa.or_(cards.c.id == text, said), _YES),
+        (sa.and_(sa.true(), *words), _MAYBE),
+        else_=_NO,
+    )
 
 
-def _reply_tests(connection: sa.Connection, filters: Filters) -> list[Condition]:
+def _reply_test(
+    connection: sa.Connection, filters: Filters, styles: Mapping[str, ToolStyle]
+) -> _Test:
     """A reply matches through one of its cards, or by its own state and words."""
-    tests = [replies.c.model == filters.model] if filters.model else []
-    asked = _equalities(Filters(tool=filters.tool, state=filters.state))
-    by_card = [column == value for column, value in asked]
-    by_card += _card_text(connection, filters.text)
-    if not by_card:
-        return tests
+    text, titles = filters.text, TitleSearch(filters.text, styles)
     by_itself: list[Condition] = [sa.false()] if filters.tool else []
     if filters.state:
         by_itself.append(replies.c.state == filters.state)
-    if filters.text:
+    if text:
         words = replies.c.prompt, replies.c.text, replies.c.error, replies.c.conversation
-        by_itself.append(_mentions(connection, filters.text, *words))
-    # A count, because PostgreSQL may answer EXISTS by testing every card once.
-    matches = sa.select(sa.func.sum(_holds(*by_card))).where(cards.c.reply_id == replies.c.id)
-    return [*tests, sa.or_(sa.and_(*by_itself), matches.scalar_subquery() > 0)]
+        # An upstream's error is stored as the JSON that it came in, and shown without the escapes.
+        escaped = _mentions(connection, dumps(text).decode()[1:-1], replies.c.error)
+        by_itself.append(sa.or_(_mentions(connection, text, *words), escaped))
+    asked = _equalities(Filters(tool=filters.tool, state=filters.state))
+    by_card = _card_grade(connection, asked, text, titles)
+    # An aggregate, because PostgreSQL may answer EXISTS by testing every card once.
+    best = sa.select(sa.func.max(by_card)).where(cards.c.reply_id == replies.c.id)
+    grade = sa.case(
+        (replies.c.model != filters.model if filters.model else sa.false(), _NO),
+        (sa.and_(sa.true(), *by_itself), _YES),
+        else_=best.scalar_subquery(),
+    )
+
+    def settle(ids: list[str]) -> set[str]:
+        found = titles.among(connection, cards.c.reply_id.in_(ids), by_card == _MAYBE)
+        return {row.reply_id for row in found}
+
+    return _Test(grade, settle)
 
 
 _ID = sa.bindparam("conversation", type_=replies.c.conversation.type)
@@ -189,6 +238,19 @@ _SUMMARY = _along(_FIGURES, replies.c.conversation, _ID).limit(1)
 def conversation(connection: sa.Connection, conversation_id: str) -> Conversation | None:
     row = connection.execute(_SUMMARY, {"conversation": conversation_id}).first()
     return Conversation(conversation_id, *row) if row else None
+
+
+def title(connection: sa.Connection, conversation_id: str) -> str | None:
+    """The prompt of its first stored reply."""
+    prompt: str | None = connection.scalar(_first, {"conversation": conversation_id})
+    return prompt
+
+
+def turns(connection: sa.Connection, conversation_id: str) -> Sequence[tuple[str, str]]:
+    """The prompt and text of each reply that a client would send back, oldest first."""
+    query = sa.select(replies.c.prompt, replies.c.text).where(replies.c.fingerprint != "")
+    rows = connection.execute(_along(query, replies.c.conversation, conversation_id, sa.asc))
+    return [(prompt, text) for prompt, text in rows]
 
 
 _other = replies.alias()

@@ -12,13 +12,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from toolcards.display.text import one_line
 from toolcards.jsontext import Json, dumps
 from toolcards.model.cards import is_card_id
 from toolcards.model.request import RequestError
 from toolcards.runs.recording import RebuildReport
 from toolcards.server.services import Services
 from toolcards.store import browse, reads
-from toolcards.store.browse import Conversation, Filters
+from toolcards.store.browse import Conversation, Filters, Reply
 from toolcards.store.rows import CardRow
 from toolcards.store.schema import cards
 from toolcards.viewer import shapes
@@ -58,6 +59,7 @@ class Api:
             Route("/api/calls/{id}/colours/{panel:int}", self.colours),
             Route("/api/conversations", self.conversations),
             Route("/api/replies", self.replies),
+            Route("/api/turns", self.turns),
             Route("/api/names", self.names),
             Route("/api/rebuilds/{id}", self.rebuild),
             Route("/api/rebuilds/{id}/{side}", self.body),
@@ -76,7 +78,7 @@ class Api:
         query = read_query(request, (*FILTERS, "conversation"))
 
         def page(connection: sa.Connection) -> Response:
-            rows, before = browse.find_cards(connection, *query)
+            rows, before = browse.find_cards(connection, *query, self._styles)
             return _page([shape(row, self._styles) for row in rows], before)
 
         return await self._store.browse(page)
@@ -128,32 +130,55 @@ class Api:
                 live.setdefault(row.conversation, started)
 
         def page(connection: sa.Connection) -> Response:
-            ids, cursor = browse.find_conversations(connection, filters, before, limit)
+            hits, cursor = browse.find_conversations(
+                connection, filters, before, limit, self._styles
+            )
             found = []
-            for key in dict.fromkeys((*live, *ids)):
+            for key in dict.fromkeys((*live, *hits)):
                 stored, now = browse.conversation(connection, key), live.get(key)
                 if stored and now:
                     now = now._replace(title=stored.title, calls=stored.calls, failed=stored.failed)
                 if summary := now or stored:
-                    found.append(shapes.conversation(summary))
+                    hit = None if filters == Filters() else hits[key]
+                    found.append({**shapes.conversation(summary), "hit": hit})
             return _page(found, cursor)
 
         return await self._store.browse(page)
 
     async def replies(self, request: Request) -> Response:
-        """Stored replies, oldest first. The feed brings those that are under way."""
-        given = parameters(request, ("conversation", "until"))
-        repairs = {key: len(report.changes) for key, report in self._activity.rebuilds.items()}
+        """Stored replies, oldest first. The feed brings those that are under way.
 
-        def page(connection: sa.Connection) -> Response:
-            found = browse.latest_replies(
-                connection, given.get("conversation", ""), given.get("until", "")
-            )
+        The title is null if the conversation has neither kind.
+        """
+        given = parameters(request, ("conversation", "until"))
+        conversation = given.get("conversation", "")
+        repairs = {key: len(report.changes) for key, report in self._activity.rebuilds.items()}
+        live = (recording.reply for recording in self._activity.live.values())
+        asked = next((row.prompt for row in live if row.conversation == conversation), None)
+
+        def load(connection: sa.Connection) -> tuple[str | None, list[Reply]]:
+            found = browse.latest_replies(connection, conversation, given.get("until", ""))
+            return browse.title(connection, conversation), found
+
+        def draw(title: str | None, found: list[Reply]) -> Response:
+            title = asked if title is None else title
             data = [
                 {**shapes.whole(reply, self._styles), "repairs": repairs.get(reply.row.id)}
                 for reply in found
             ]
-            return _json({"data": data})
+            return _json({"title": title and one_line(title), "data": data})
+
+        return await run_in_threadpool(draw, *await self._store.browse(load))
+
+    async def turns(self, request: Request) -> Response:
+        """What the chat box needs to continue a conversation."""
+        conversation = parameters(request, ("conversation",)).get("conversation", "")
+
+        def page(connection: sa.Connection) -> Response:
+            found = browse.turns(connection, conversation)
+            return _json(
+                {"data": [{**shapes.prompt(asked), "text": text} for asked, text in found]}
+            )
 
         return await self._store.browse(page)
 
@@ -178,7 +203,10 @@ class Api:
     def _report(self, request: Request) -> RebuildReport:
         if report := self._activity.rebuilds.get(request.path_params["id"]):
             return report
-        message = "Only the process that served a request keeps it, and only for a while."
+        message = (
+            "Requests are never stored. The process that served one keeps it in memory, and only "
+            "for a while: until newer ones take its place, or the proxy restarts."
+        )
         raise RequestError(404, "not_found", message)
 
     async def feed(self, request: Request) -> Response:

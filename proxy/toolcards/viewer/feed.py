@@ -2,8 +2,9 @@
 
 Events:
   changed  Something happened somewhere, so the page's lists are stale.
-  reply    What is new in one reply of the watched conversation. Each part is a whole snapshot, so
-           the page can merge it with anything that it has fetched, in any order.
+  reply    What is new in one reply of the watched conversation. The page can merge it with
+           anything that it has fetched, in any order: a heading or a call is a whole snapshot, and
+           a text leaves out only blocks that this feed has sent and that cannot change.
   gone     A reply ended and was not stored.
 """
 
@@ -25,8 +26,11 @@ from toolcards.store.browse import Reply
 from toolcards.store.database import StoreError
 from toolcards.store.rows import CardRow
 from toolcards.viewer import shapes
+from toolcards.viewer.prose import Prose
 
 _TICK_SECONDS = 0.15
+_REST_PER_WORK = 4
+_LONGEST_REST_SECONDS = 2.0
 _MARK_SECONDS = 1.0
 _MOST_IDS = 500
 
@@ -34,7 +38,7 @@ _MOST_IDS = 500
 @dataclass
 class _Sent:
     heading: Json = field(default_factory=dict)
-    lengths: dict[int, int] = field(default_factory=dict)
+    prose: Prose = field(default_factory=Prose)
     # None for a finished card, which cannot change and need not be kept.
     cards: dict[str, CardRow | None] = field(default_factory=dict)
 
@@ -55,9 +59,13 @@ class Watcher:
     async def events(self) -> AsyncIterator[bytes]:
         with self._services.store.watch(self._note):
             while True:
-                if news := await self._look():
+                began = time.monotonic()
+                news = await self._look()
+                # Parsing shares the interpreter with the chats, so a slow look earns a longer rest.
+                rest = min(_LONGEST_REST_SECONDS, _REST_PER_WORK * (time.monotonic() - began))
+                if news:
                     yield news
-                await asyncio.sleep(_TICK_SECONDS)
+                await asyncio.sleep(max(_TICK_SECONDS, rest))
 
     def _note(self, reply_ids: Sequence[str] | None) -> None:
         if reply_ids is None or self._stale is None or len(self._stale) > _MOST_IDS:
@@ -127,11 +135,7 @@ class Watcher:
         sent = self._sent.setdefault(reply.row.id, _Sent())
         report = self._services.activity.rebuilds.get(reply.row.id)
         heading = {**shapes.heading(reply), "repairs": report and len(report.changes)}
-        texts = {
-            slot: text
-            for slot, text in shapes.texts(reply).items()
-            if len(text) > sent.lengths.get(slot, 0)
-        }
+        texts = shapes.texts(reply, sent.prose)
         cards = [
             row
             for row in reply.cards
@@ -140,7 +144,6 @@ class Watcher:
         if heading == sent.heading and not texts and not cards:
             return b""
         sent.heading = heading
-        sent.lengths.update((slot, len(text)) for slot, text in texts.items())
         for row in cards:
             sent.cards[row.card.id] = None if row.card.state in FINAL else row
             if row.card.state in FINAL:

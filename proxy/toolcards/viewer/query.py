@@ -42,6 +42,7 @@ def read_query(request: Request, filters: Collection[str]) -> Query:
         raise bad_request("`cursor` must be the `next` of an earlier page.")
     if "state" in given and given["state"] not in get_args(State):
         raise bad_request(f"`state` must be one of: {', '.join(get_args(State))}.")
+    given["text"] = given.get("text", "").strip()
     return Query(Filters(**given), int(cursor) if cursor else None, int(limit))
 
 

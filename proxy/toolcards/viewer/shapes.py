@@ -6,9 +6,10 @@ from itertools import pairwise
 from toolcards.display import ToolStyle
 from toolcards.display.text import one_line
 from toolcards.jsontext import Json
-from toolcards.runs.recording import Recording
+from toolcards.runs.recording import PROMPT_KEPT, Recording
 from toolcards.store.browse import MOST_COUNTED, Conversation, Reply
 from toolcards.store.rows import CardRow, timestamp
+from toolcards.viewer.prose import Prose
 
 Styles = Mapping[str, ToolStyle]
 
@@ -42,10 +43,14 @@ def conversation(summary: Conversation) -> Json:
     }
 
 
-def texts(reply: Reply) -> dict[int, str]:
+def texts(reply: Reply, prose: Prose) -> dict[int, Json]:
     """Text N stands before card N, and the last after every card. So the page counts nothing."""
     edges = pairwise([0, *reply.anchors, None])
-    return {slot: reply.row.text[start:end] for slot, (start, end) in enumerate(edges)}
+    return prose.news([reply.row.text[start:end] for start, end in edges])
+
+
+def prompt(stored: str) -> Json:
+    return {"prompt": stored, "prompt_cut_at": PROMPT_KEPT if len(stored) >= PROMPT_KEPT else None}
 
 
 def heading(reply: Reply) -> Json:
@@ -53,7 +58,7 @@ def heading(reply: Reply) -> Json:
     return {
         "id": row.id,
         "earlier": reply.earlier,
-        "prompt": row.prompt,
+        **prompt(row.prompt),
         "model": row.model,
         "view": row.view,
         "user": row.user_id,
@@ -67,7 +72,7 @@ def heading(reply: Reply) -> Json:
 
 def whole(reply: Reply, styles: Styles) -> Json:
     calls = [call(row, styles) for row in reply.cards]
-    return {**heading(reply), "texts": texts(reply), "calls": calls}
+    return {**heading(reply), "texts": texts(reply, Prose()), "calls": calls}
 
 
 def streaming(recording: Recording) -> list[Reply]:

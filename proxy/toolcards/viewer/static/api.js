@@ -1,6 +1,7 @@
 // Requests to the proxy. Addresses are relative, so that the page works under a path prefix.
 
 import { $ } from "./dom.js";
+import { failure } from "./errors.js";
 
 const STORED = "toolcards-admin-token";
 let token = sessionStorage.getItem(STORED) ?? "";
@@ -14,6 +15,7 @@ function askForToken() {
     dialog.onclose = () => {
       token = form.checkValidity() ? form.elements.token.value.trim() : "";
       sessionStorage.setItem(STORED, token);
+      $("#sign-out").hidden = !token;
       form.reset();
       asking = null;
       resolve();
@@ -23,15 +25,18 @@ function askForToken() {
   return asking;
 }
 
-export async function failure(response) {
-  const text = await response.text();
-  let message;
-  try {
-    message = JSON.parse(text).error.message;
-  } catch {}
-  const error = new Error(message || `${response.status} ${text.slice(0, 300)}`);
-  return Object.assign(error, { status: response.status });
-}
+$("#sign-out").hidden = !token;
+// Loading the page anew is what clears everything that it has shown.
+$("#sign-out").onclick = () => {
+  for (const name of Object.keys(sessionStorage))
+    if (name.startsWith("toolcards-")) sessionStorage.removeItem(name);
+  history.replaceState(null, "", location.pathname);
+  location.reload();
+};
+// Back can bring a page out of the browser's cache, with the token that it had.
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted && token !== (sessionStorage.getItem(STORED) ?? "")) location.reload();
+});
 
 export async function request(route, parameters = {}, signal = undefined) {
   const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value));

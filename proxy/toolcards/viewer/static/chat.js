@@ -1,117 +1,115 @@
 // The chat box: an ordinary client of the proxy's /v1. The feed shows what comes of it.
 
-import { events, failure } from "./api.js";
-import { $, el, fill } from "./dom.js";
+import { events } from "./api.js";
+import { $ } from "./dom.js";
+import { failure } from "./errors.js";
+import { isOwn, keepPrompt, newConversation, restore } from "./history.js";
+import { askForKey, authorization, chooseModel, listModels, model } from "./models.js";
 import { go } from "./place.js";
 import { thread } from "./thread.js";
 
 const form = $("#chat");
-const { message, listed, typed, key } = form.elements;
-// The messages of the conversations that began on this page. Others belong to their own clients.
-const histories = new Map();
-let stop = null;
+const { message } = form.elements;
+const chats = new Map();
+let shown = chatOf("");
 
-const authorization = () =>
-  key.value.trim() ? { authorization: `Bearer ${key.value.trim()}` } : {};
-
-function complain(error) {
-  Object.assign($("#chat-problem"), { textContent: error?.message ?? "", hidden: !error });
-  if (error?.status === 401) $("#key-row").hidden = false;
+/** What the box holds under one conversation. */
+function chatOf(id) {
+  if (!chats.has(id))
+    chats.set(id, { id, draft: "", model: "", messages: null, problem: null, stop: null });
+  return chats.get(id);
 }
 
-async function listModels() {
-  let ids = [];
-  try {
-    const response = await fetch("v1/models", { headers: authorization() });
-    if (response.status === 401) $("#key-row").hidden = false;
-    if (response.ok) ids = (await response.json()).data.map(({ id }) => id);
-  } catch {} // without a list, the model's name is typed
-  const chosen = listed.value || typed.value;
-  fill(
-    listed,
-    ids.map((id) => el("option", { value: id, selected: id === chosen }, id)),
-  );
-  listed.hidden = !ids.length;
-  typed.hidden = !listed.hidden;
+function draw() {
+  const { id, draft, problem, stop } = shown;
+  if (message.value !== draft) message.value = draft;
+  message.placeholder = !id || isOwn(id) ? "Send a message" : "Start a new chat";
+  Object.assign($("#chat-problem"), { textContent: problem?.message ?? "", hidden: !problem });
+  if ($(stop ? "#send" : "#stop") === document.activeElement) message.focus();
+  $("#send").hidden = Boolean(stop);
+  $("#stop").hidden = !stop;
 }
 
-function newId() {
-  const bytes = crypto.getRandomValues(new Uint8Array(12));
-  return `viewer_${[...bytes].map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
-}
-
-async function send(content) {
-  const conversation = histories.has(thread.conversation) ? thread.conversation : newId();
-  const history = histories.get(conversation) ?? [];
-  histories.set(conversation, history);
-  if (conversation !== thread.conversation) go({ conversation });
-  thread.follow();
+async function send(chat, content) {
+  const { signal } = chat.stop;
+  chat.messages ??= await restore(chat.id);
   const question = { role: "user", content };
   const response = await fetch("v1/chat/completions", {
     method: "POST",
-    signal: stop.signal,
+    signal,
     headers: {
       "content-type": "application/json",
-      "x-conversation-id": conversation,
+      "x-conversation-id": chat.id,
       ...authorization(),
     },
     body: JSON.stringify({
-      model: (listed.hidden ? typed : listed).value,
-      messages: [...history, question],
+      model: chat.model,
+      messages: [...chat.messages, question],
       stream: true,
     }),
   });
   if (!response.ok) throw await failure(response);
   const answer = { role: "assistant", content: "" };
-  history.push(question, answer);
+  chat.messages.push(question, answer);
+  keepPrompt(chat.id, content);
   try {
     for await (const chunk of events(response))
       answer.content += chunk.choices?.[0]?.delta?.content ?? "";
   } catch (error) {
     // Tools may have run by now, so the message is not offered for sending again.
-    if (!stop.signal.aborted) complain(error);
+    if (!signal.aborted) chat.problem = error;
   }
-}
-
-function setBusy(busy) {
-  stop = busy ? new AbortController() : null;
-  if (form.contains(document.activeElement)) message.focus();
-  $("#send").hidden = busy;
-  $("#stop").hidden = !busy;
 }
 
 form.onsubmit = async (event) => {
   event.preventDefault();
   const content = message.value;
-  if (stop || !content.trim()) return;
-  message.value = "";
-  complain(null);
-  setBusy(true);
+  if (shown.stop || !content.trim()) return;
+  shown.draft = "";
+  const chat = isOwn(shown.id) ? shown : Object.assign(chatOf(newConversation()), { messages: [] });
+  Object.assign(chat, { model: model(), problem: null, stop: new AbortController() });
+  if (chat !== shown) {
+    thread.expect(chat.id);
+    go({ conversation: chat.id });
+  }
+  thread.follow();
+  draw();
   try {
-    await send(content);
+    await send(chat, content);
   } catch (error) {
-    if (!stop.signal.aborted) {
-      complain(error);
-      message.value ||= content;
+    if (!chat.stop.signal.aborted) {
+      chat.problem = error;
+      chat.draft ||= content;
+      if (error.status === 401) askForKey();
+      if (error.status >= 500) listModels();
     }
   }
-  setBusy(false);
+  chat.stop = null;
+  draw();
 };
 
+message.oninput = () => (shown.draft = message.value);
 message.onkeydown = (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
-  form.requestSubmit();
+  if (!event.repeat) form.requestSubmit();
 };
-$("#stop").onclick = () => stop?.abort();
-$("#use-key").onclick = () => {
-  $("#key-row").hidden = !$("#key-row").hidden;
-  key.focus();
-};
-key.onchange = listModels;
-listModels();
+for (const name of ["listed", "typed"]) form.elements[name].oninput = () => (shown.model = model());
+// Send and Stop take each other's place, so the second click of a double click is for neither.
+$("#send").onclick = (event) => event.detail < 2;
+$("#stop").onclick = (event) => void (event.detail < 2 && shown.stop?.abort());
+shown.draft = message.value;
 
-export function describeChat() {
-  const goesOn = histories.has(thread.conversation);
-  message.placeholder = goesOn || !thread.conversation ? "Send a message" : "Start a new chat";
+export const isWriting = () => Boolean(message.value);
+
+/** Turns the box to the open conversation. */
+export function showChat() {
+  shown = chatOf(thread.conversation);
+  if (shown.model) chooseModel(shown.model);
+  draw();
+}
+
+/** One of the box's own conversations goes on with the model of its newest reply. */
+export function adoptModel(name) {
+  if (name && isOwn(shown.id) && !shown.model) chooseModel((shown.model = name));
 }

@@ -1,7 +1,7 @@
 // Keeps the live feed open, for as long as the page is visible.
 
 import { events, pause, request } from "./api.js";
-import { $ } from "./dom.js";
+import { report } from "./status.js";
 
 const RETRY_MS = [500, 1000, 2000, 5000];
 
@@ -27,7 +27,7 @@ export class Feed {
     for (let failures = 0; !signal.aborted; failures++) {
       try {
         const response = await request("feed", { conversation }, signal);
-        show("Live");
+        report({ feed: "Live" });
         failures = 0;
         this.handlers.opened();
         for await (const event of events(response)) {
@@ -37,13 +37,8 @@ export class Feed {
         if (signal.aborted) return;
         console.warn("The live feed broke off.", error);
       }
-      show("Reconnecting");
+      report({ feed: "Reconnecting" });
       await pause(RETRY_MS[failures] ?? RETRY_MS.at(-1));
     }
   }
-}
-
-function show(state) {
-  const node = $("#link");
-  if (node.dataset.state !== state) node.textContent = node.dataset.state = state;
 }

@@ -2,19 +2,21 @@
 
 import { get } from "./api.js";
 import { $, el } from "./dom.js";
-import { FILTERS, filters, go, place } from "./place.js";
+import { FILTERS, amend, filters } from "./place.js";
 
 const TYPING_MS = 250;
 const form = $("#filters");
 let typing = null;
+// Marks the step of the history that this stay in the search field has made.
+let visit = Math.random();
 
+/** Each change is a step for Back, but the letters of one search are a single step. */
 function apply() {
+  const typed = Boolean(typing);
   clearTimeout(typing);
   typing = null;
-  go(
-    { conversation: place().conversation, ...Object.fromEntries(new FormData(form)) },
-    { replace: true },
-  );
+  const chosen = Object.fromEntries(new FormData(form));
+  amend(chosen, { replace: typed && history.state === visit, state: typed ? visit : null });
 }
 
 form.oninput = ({ target }) => {
@@ -26,6 +28,11 @@ form.onsubmit = (event) => {
   event.preventDefault();
   apply();
 };
+form.elements.text.onfocus = () => (visit = Math.random());
+addEventListener("popstate", () => {
+  clearTimeout(typing);
+  typing = null;
+});
 form.onreset = () => setTimeout(apply);
 
 /** Adds choices to the `tool` or `model` menu, in order. */

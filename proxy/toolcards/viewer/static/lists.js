@@ -83,7 +83,7 @@ class List {
     for (const item of this.items) {
       const row = old.get(item.id) ?? el("li", el("a.row", { "data-id": item.id }));
       const { where, content } = this.draw(item);
-      row.firstChild.href = address(where);
+      row.where = where;
       // Redrawing between the press and the release of a click would lose the click.
       const drawn = JSON.stringify(item);
       if (row.drawn !== drawn) fill(row.firstChild, content);
@@ -100,8 +100,12 @@ class List {
     );
   }
 
+  /** Brings the rows in line with the address. */
   mark(id) {
-    for (const [key, row] of this.#rows) row.firstChild.ariaCurrent = key === id ? "true" : null;
+    for (const [key, row] of this.#rows) {
+      row.firstChild.href = address(row.where);
+      row.firstChild.ariaCurrent = key === id ? "true" : null;
+    }
   }
 }
 
@@ -123,7 +127,7 @@ function drawConversation(one) {
       ending && badge(...ending),
     ),
   ];
-  return { where: { conversation: one.id }, content };
+  return { where: { conversation: one.id, reply: one.hit }, content };
 }
 
 function drawCall(call) {

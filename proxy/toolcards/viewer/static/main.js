@@ -1,19 +1,21 @@
 // Joins the parts: the address says what is shown, and the feed says when it is stale.
 
-import { describeChat } from "./chat.js";
+import { adoptModel, isWriting, showChat } from "./chat.js";
 import { $ } from "./dom.js";
 import { Feed } from "./feed.js";
 import { loadChoices, offer, showFilters } from "./filters.js";
 import { icon } from "./icons.js";
 import "./keys.js";
 import { calls, conversations } from "./lists.js";
-import { filters, go, place } from "./place.js";
+import { amend, filters, go, place } from "./place.js";
 import { thread } from "./thread.js";
 
 const THEME = "toolcards-theme";
 const narrow = matchMedia("(width < 760px)");
 // Until the user chooses, the first conversation to be listed is opened.
 let chosen = false;
+// The reply or card that was last scrolled to. Changing a filter does not scroll to it again.
+let revealed = null;
 
 const feed = new Feed({
   opened: () => thread.dropUnstored(),
@@ -22,34 +24,42 @@ const feed = new Feed({
   gone: ({ id }) => thread.drop(id),
 });
 
-function showPane(name) {
+function showPanes({ side, pane }) {
   const shown = document.body.dataset;
-  shown.pane = name;
-  if (name !== "thread") shown.side = name;
+  shown.side = side === "calls" ? "calls" : "conversations";
+  shown.pane = pane === "side" ? shown.side : "thread";
   const current = narrow.matches ? shown.pane : shown.side;
   for (const tab of $("#tabs").children) tab.ariaPressed = String(tab.value === current);
 }
 
 function show() {
-  const { conversation = "", reply, card } = place();
-  chosen ||= Boolean(conversation);
+  const now = place();
+  const { conversation = "", reply = "", card = "" } = now;
+  chosen ||= Boolean(conversation || now.new);
+  showPanes(now);
   if (conversation !== thread.conversation) {
     thread.open(conversation);
-    thread.load();
     feed.watch(conversation);
-    describeChat();
+    showChat();
   }
-  if (card) thread.reveal(reply, card);
+  const target = [conversation, reply, card].join();
+  if (target !== revealed && $("#thread").checkVisibility()) {
+    revealed = target;
+    thread.reveal(reply, card);
+  }
   showFilters();
+  $("#only").checked = Boolean(now.only);
   conversations.search(filters());
-  calls.search({ ...filters(), conversation: $("#only").checked ? conversation : "" });
+  calls.search({ ...filters(), conversation: now.only ? conversation : "" });
   conversations.mark(conversation);
   calls.mark(card);
 }
 
+thread.onchange = () => adoptModel(thread.model);
 conversations.onload = () => {
   const [newest] = conversations.items;
-  if (!chosen && newest) go({ conversation: newest.id }, { replace: true });
+  if (!chosen && newest && !isWriting())
+    amend({ conversation: newest.id, reply: newest.hit }, { replace: true });
   conversations.mark(thread.conversation);
   offer(
     "model",
@@ -67,18 +77,19 @@ calls.onload = () => {
 document.addEventListener("click", ({ target }) => {
   const row = target.closest(".row");
   if (!row) return;
-  showPane("thread");
+  revealed = null;
   if (row.hash === location.hash) show();
 });
-$("#tabs").onclick = ({ target }) =>
-  target.closest("button") && showPane(target.closest("button").value);
-narrow.onchange = () => showPane(document.body.dataset.pane);
-$("#only").onchange = () => go({ conversation: thread.conversation }, { replace: true });
+$("#tabs").onclick = ({ target }) => {
+  const name = target.closest("button")?.value;
+  if (name === "thread") amend({ pane: "" });
+  else if (name) amend({ side: name === "calls" && name, pane: narrow.matches && "side" });
+};
+narrow.onchange = show;
+$("#only").onchange = ({ target }) => amend({ only: target.checked && "1" });
 $("#help").onclick = () => $("#keys").showModal();
 $("#new").onclick = () => {
-  chosen = true;
-  go({});
-  showPane("thread");
+  go({ new: "1" });
   $("#chat textarea").focus();
 };
 
@@ -93,6 +104,5 @@ $("#theme").onclick = () => {
 for (const node of document.querySelectorAll("[data-icon]")) node.prepend(icon(node.dataset.icon));
 $("#base").textContent = new URL("v1", location.href).href;
 addEventListener("hashchange", show);
-showPane("thread");
 show();
 loadChoices();

@@ -105,7 +105,7 @@ export function drawPanel(panel) {
   const cut = panel.cut && el("p.cut-note", "This is only the start. Raw has all of it.");
   const showAll = () => {
     fill(box, rows);
-    box.tabIndex = -1;
+    box.tabIndex = 0;
     box.focus({ preventScroll: true });
     more.replaceWith(cut || "");
   };

@@ -1,81 +1,42 @@
-// The common part of Markdown, drawn as nodes. HTML and images stay the text that they are.
+// A stretch of a reply's text. The server parses the Markdown: see prose.py.
 
-import { el, link, linked } from "./dom.js";
+import { arrange, el, link, linked } from "./dom.js";
 
-const FENCE = /^ {0,3}(`{3,}(?=[^`]*$)|~{3,})/;
-const HEADING = /^#{1,6} +/;
-const ITEM = /^( *)([-*+]|\d{1,9}[.)]) +/;
-const TABLE_RULE = /^\|[ :|-]*$/;
-const INLINE =
-  /`([^`\n]{1,500})`|\*\*([^*\n]{1,500})\*\*|(?<![\w*])\*([^*\s][^*\n]{0,500})(?<! )\*(?!\w)|(?<!!)\[([^[\]\n]{1,200})\]\(([^\s()]{1,2000})\)/g;
+const AS_NAMED = new Set("p blockquote ul li hr table thead tbody tr em strong s".split(" "));
 
-function inline(text) {
-  const nodes = [];
-  let at = 0;
-  for (const match of text.matchAll(INLINE)) {
-    const [whole, code, strong, stressed, label, address] = match;
-    nodes.push(linked(text.slice(at, match.index)));
-    if (code) nodes.push(el("code", code));
-    else if (label) nodes.push(link(address, label) ?? whole);
-    else nodes.push(el(strong ? "strong" : "em", inline(strong ?? stressed)));
-    at = match.index + whole.length;
-  }
-  return [nodes, linked(text.slice(at))];
+function draw(node, inLink = false) {
+  if (typeof node === "string") return inLink ? node : linked(node);
+  const [tag, attributes, ...children] = node;
+  if (tag === "code") return el("code", children);
+  if (tag === "pre") return el("pre", children[0].trim() && children);
+  const content = children.map((child) => draw(child, inLink || tag === "a"));
+  if (tag === "a") return link(attributes.href, content.length ? content : undefined) ?? content;
+  if (tag === "ol") return el("ol", { start: attributes.start }, content);
+  if (tag === "th" || tag === "td")
+    return el(tag, { "data-align": attributes.style?.replace("text-align:", "") }, content);
+  // The page's own headings take the first three levels.
+  if (/^h\d$/.test(tag)) return el(tag < "h3" ? "h4" : "h5", content);
+  return el(AS_NAMED.has(tag) ? tag : "span", content);
 }
 
-function table(lines) {
-  const row = (tag) => (line) => {
-    const cells = line
-      .trim()
-      .replace(/^\||\|$/g, "")
-      .split(/(?<!\\)\|/);
-    return el(
-      "tr",
-      cells.map((cell) => el(tag, inline(cell.trim()))),
+export class Prose {
+  node = el("div.prose");
+  #length = 0;
+  #blocks = [];
+
+  /** A block that has not changed keeps its node, and so the reader's selection. */
+  update({ length, kept, blocks }) {
+    if (length <= this.#length) return;
+    this.#length = length;
+    const old = this.#blocks.splice(kept);
+    for (const [at, block] of blocks.entries()) {
+      const key = JSON.stringify(block);
+      this.#blocks.push(old[at]?.key === key ? old[at] : { key, node: draw(block) });
+    }
+    const nodes = this.#blocks.map(({ node }) => node);
+    arrange(
+      this.node,
+      nodes.filter((node) => !node.matches("pre:empty")),
     );
-  };
-  return el("table", row("th")(lines[0]), lines.slice(2).map(row("td")));
-}
-
-function item(line) {
-  const [start, indent, marker] = ITEM.exec(line);
-  const bullet = el(
-    "span",
-    { "aria-hidden": marker.length === 1 && "true" },
-    marker.length > 1 ? marker : "•",
-  );
-  return el(indent ? "li.nested" : "li", bullet, el("span", inline(line.slice(start.length))));
-}
-
-/** A card can stand inside a code fence, so `fence` is the one left open by the text before. */
-export function prose(text, fence = "") {
-  const lines = text.split(/\r?\n/);
-  const nodes = [];
-  let at = 0;
-  const take = (belongs) => {
-    const from = at;
-    while (at < lines.length && belongs(lines[at])) at++;
-    return lines.slice(from, at);
-  };
-  const closes = (line) => line.trim().startsWith(fence) && /^(`+|~+)$/.test(line.trim());
-  const opensTable = () => lines[at].startsWith("|") && TABLE_RULE.test(lines[at + 1] ?? "");
-  const isPlain = (line) =>
-    line.trim() && !opensTable() && ![FENCE, HEADING, ITEM, /^>/].some((start) => start.test(line));
-  while (at < lines.length) {
-    const line = lines[at];
-    if (fence || FENCE.test(line)) {
-      fence ||= FENCE.exec(lines[at++])[1];
-      const code = take((next) => !closes(next)).join("\n");
-      if (code.trim()) nodes.push(el("pre", code));
-      if (at++ < lines.length) fence = "";
-    } else if (!line.trim()) at++;
-    else if (HEADING.test(line)) nodes.push(el("h4", inline(lines[at++].replace(HEADING, ""))));
-    else if (ITEM.test(line)) nodes.push(el("ul", take((next) => ITEM.test(next)).map(item)));
-    else if (opensTable()) nodes.push(table(take((next) => next.startsWith("|"))));
-    else if (line.startsWith(">")) {
-      const quoted = take((next) => next.startsWith(">")).map((next) => next.replace(/^> ?/, ""));
-      nodes.push(el("blockquote", inline(quoted.join("\n"))));
-    } else nodes.push(el("p", inline(take(isPlain).join("\n"))));
   }
-  return { nodes, fence };
 }

@@ -6,10 +6,12 @@ import { counted } from "./format.js";
 import { icon } from "./icons.js";
 import { drawPanel } from "./panels.js";
 
+/** `repairs` is null if this process does not have the request. */
 export function rebuildView(replyId, repairs) {
   const body = el("div.body");
   const route = `rebuilds/${replyId}`;
-  const fail = (error) => fill(body, problem(error));
+  const fail = (error) =>
+    fill(body, error.status === 404 ? el("p.note", error.message) : problem(error));
   const download = (side) => {
     const fetchBody = async () =>
       save(`${side}.json`, await (await request(`${route}/${side}`)).blob());
@@ -33,7 +35,8 @@ export function rebuildView(replyId, repairs) {
     );
   };
   const ontoggle = () => node.open && get(route).then(draw, fail);
-  const words = repairs ? `History rebuilt: ${counted(repairs, "change")}` : "Request";
+  const plain = repairs === 0 ? "Request" : "Request not kept";
+  const words = repairs ? `History rebuilt: ${counted(repairs, "change")}` : plain;
   const node = el("details.rebuild", { ontoggle }, el("summary", icon("chevron"), words), body);
   return node;
 }

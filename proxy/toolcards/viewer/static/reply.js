@@ -5,8 +5,10 @@
 
 import { Card } from "./card.js";
 import { arrange, el, fill, linked } from "./dom.js";
+import { unwrapped } from "./errors.js";
 import { badge, duration, time, tokens } from "./format.js";
-import { prose } from "./prose.js";
+import { icon } from "./icons.js";
+import { Prose } from "./prose.js";
 import { rebuildView } from "./rebuild.js";
 
 export class Reply {
@@ -19,29 +21,34 @@ export class Reply {
     this.facts = el("header.facts");
     this.flow = el("div.flow");
     this.ending = el("div.ending");
-    this.node = el("article.reply", this.prompt, this.facts, this.flow, this.ending);
+    const parts = [this.prompt, this.facts, this.flow, this.ending];
+    this.node = el("article.reply", { tabindex: -1 }, parts);
   }
 
   update({ texts, calls, ...heading }, open) {
     this.earlier = heading.earlier ?? this.earlier;
     if (!this.heading || this.heading.state === "open" || heading.state !== "open")
       this.#head(heading);
-    if (heading.repairs != null && !this.#rebuild) {
+    if (!this.#rebuild) {
       this.#rebuild = rebuildView(heading.id, heading.repairs);
       this.facts.after(this.#rebuild);
     }
     for (const call of calls) (this.cards[call.index] ??= new Card(open)).update(call);
-    for (const [slot, text] of Object.entries(texts)) {
-      if (text.length > (this.#texts[slot]?.text.length ?? 0)) {
-        Object.assign((this.#texts[slot] ??= { node: el("div.prose") }), { text, stale: true });
-      }
-    }
+    for (const [slot, text] of Object.entries(texts))
+      (this.#texts[slot] ??= new Prose()).update(text);
     this.#drawFlow();
+  }
+
+  #ask({ prompt, prompt_cut_at: limit }) {
+    fill(this.prompt, linked(prompt));
+    if (!limit) return;
+    const words = `Only the first ${limit.toLocaleString()} characters of a prompt are kept.`;
+    this.prompt.after(el("p.prompt-cut", words));
   }
 
   #head(heading) {
     if (JSON.stringify(heading) === JSON.stringify(this.heading)) return;
-    if (!this.heading) fill(this.prompt, linked(heading.prompt));
+    if (!this.heading) this.#ask(heading);
     this.heading = heading;
     Object.assign(this.node.dataset, { id: heading.id, state: heading.state });
     const facts = [
@@ -57,26 +64,22 @@ export class Reply {
       facts.map((fact) => fact && el("span", fact)),
       heading.state === "open" && badge("running", "Replying"),
     );
-    const failed = heading.state === "error" || heading.state === "interrupted";
-    fill(this.ending, failed && [badge(heading.state), el("p", heading.error)]);
+    fill(this.ending, ending(heading));
   }
 
   #drawFlow() {
     const nodes = [];
-    let fence = "";
     for (let slot = 0; slot < Math.max(this.cards.length, this.#texts.length); slot++) {
-      const part = this.#texts[slot];
-      if (part) {
-        if (part.stale || part.before !== fence) {
-          const drawn = prose(part.text, fence);
-          fill(part.node, drawn.nodes);
-          Object.assign(part, { stale: false, before: fence, after: drawn.fence });
-        }
-        fence = part.after;
-        if (part.node.firstChild) nodes.push(part.node);
-      }
+      if (this.#texts[slot]?.node.firstChild) nodes.push(this.#texts[slot].node);
       if (this.cards[slot]) nodes.push(this.cards[slot].node);
     }
     arrange(this.flow, nodes);
   }
+}
+
+function ending({ state, error }) {
+  if (state !== "error" && state !== "interrupted") return null;
+  const words = unwrapped(error ?? "");
+  const whole = el("details", el("summary", icon("chevron"), "As it came"), el("pre", error));
+  return [badge(state), el("p", words), error && words !== error && whole];
 }

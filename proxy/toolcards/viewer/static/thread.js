@@ -8,6 +8,14 @@ const NEAR_END_PX = 40;
 
 class Thread {
   conversation = null;
+  // That of the newest reply.
+  model = "";
+  onchange = () => {};
+  // Null if the proxy does not know the conversation, and undefined until it has answered.
+  #title = undefined;
+  #expected = new Set();
+  #opening = null;
+  #target = null;
   #replies = new Map();
   #gaps = new Map();
   #expanded = false;
@@ -43,6 +51,11 @@ class Thread {
     this.#following = true;
   }
 
+  /** Names a conversation that is about to begin, and so is not missing. */
+  expect(conversation) {
+    this.#expected.add(conversation);
+  }
+
   open(conversation) {
     this.conversation = conversation;
     this.#replies = new Map();
@@ -50,7 +63,9 @@ class Thread {
     this.#problem = null;
     this.#setExpanded(false);
     this.#following = true;
+    this.#title = undefined;
     this.#draw();
+    this.#opening = this.load();
   }
 
   /** Fetches the page of replies that ends with `until`, or the newest. */
@@ -65,6 +80,7 @@ class Thread {
     }
     if (replies !== this.#replies) return;
     this.#problem = failed;
+    if (!failed) this.#title = page.title;
     this.merge(...page.data);
   }
 
@@ -88,15 +104,30 @@ class Thread {
       if (reply.heading.state === "open" && !reply.cards.length) this.drop(id);
   }
 
+  /** Scrolls to a reply, or to a card in it, however far back that is. */
   async reveal(replyId, cardId) {
-    this.hold();
-    const find = () => this.#replies.get(replyId)?.cards.find((card) => card?.call.id === cardId);
+    const target = (this.#target = {});
+    $(".reply[aria-current]")?.removeAttribute("aria-current");
+    $("#lost").hidden = true;
+    if (!replyId) return;
+    const find = () => {
+      const reply = this.#replies.get(replyId);
+      return cardId ? reply?.cards.find((card) => card?.call.id === cardId) : reply;
+    };
+    await this.#opening;
     if (!find()) await this.load(replyId);
+    if (target !== this.#target) return;
     const node = find()?.node;
-    if (!node) return;
+    if (!node) {
+      $("#lost").hidden = Boolean(this.#problem) || !this.#replies.size;
+      return;
+    }
     this.hold();
-    node.open = true;
-    node.firstChild.focus({ preventScroll: true });
+    if (cardId) node.open = true;
+    else node.ariaCurrent = "true";
+    // A search can open its first hit while the user is still typing.
+    if (!document.activeElement.matches("#filters *"))
+      (cardId ? node.firstChild : node).focus({ preventScroll: true });
     node.scrollIntoView({ block: "start" });
   }
 
@@ -116,9 +147,15 @@ class Thread {
     const replies = [...this.#replies.values()].sort((a, b) => (started(a) < started(b) ? -1 : 1));
     const nodes = replies.flatMap((reply) => [this.#gapBefore(reply), reply.node]);
     arrange(this.#list, [...nodes, this.#problem].filter(Boolean));
-    const title = replies[0]?.heading.prompt || this.conversation || "New chat";
+    const fresh = !this.conversation || this.#expected.has(this.conversation);
+    const missing = !fresh && !replies.length && this.#title === null;
+    const first = replies[0]?.earlier ? "" : replies[0]?.heading.prompt;
+    const title = this.#title || first || (fresh ? "New chat" : this.conversation);
     Object.assign($("#title"), { textContent: title, title: this.conversation });
     $("#welcome").hidden = Boolean(this.conversation);
+    $("#missing").hidden = !missing;
+    this.model = replies.at(-1)?.heading.model ?? "";
+    this.onchange();
     $("#expand").hidden = !replies.some((reply) => reply.cards.length);
   }
 
