@@ -75,6 +75,8 @@ def measure(address: str, calls: int) -> None:
         "Cards by tool and state": "cards?tool=tool7&state=error",
         "Cards by text, all match": "cards?text=FOX",
         "Cards by text, none match": "cards?text=unicorn",
+        "Cards by title, 1 in 20 match": "cards?text=tool7 (n:",
+        "Cards by a number, none match": "cards?text=40404040",
         "Cards of the largest conversation": "cards?conversation=chat_0",
         "30 conversations": "conversations?limit=30",
         "Conversations by text, none match": "conversations?limit=30&text=unicorn",
@@ -90,9 +92,10 @@ def measure(address: str, calls: int) -> None:
                 page = client.get(f"api/{route}").raise_for_status().json()
                 times.append((time.perf_counter() - began) * 1000)
             rows = calls if route.startswith("cards") else calls // 5
-            scanned = rows + 1 - int(page["next"] or 1) if "unicorn" in route else ""
+            fruitless = "none match" in name
+            scanned = rows + 1 - int(page["next"] or 1) if fruitless else ""
             items = len(page["data"] if "data" in page else page["tool"])
-            assert bool(items) != ("unicorn" in route), f"{name}: {items} items"
+            assert bool(items) != fruitless, f"{name}: {items} items"
             figures = f"{statistics.median(times):6.0f} ms{max(times):6.0f} ms"
             print(f"{name:36}{figures}{items:7}{scanned:>9}")
     print(f"Load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores.")

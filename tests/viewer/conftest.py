@@ -1,16 +1,30 @@
+import os
+from contextlib import asynccontextmanager
+
 import pytest
-from playwright.async_api import expect
+from playwright.async_api import async_playwright, expect
 
 from tests.support.browser import chromium
 
 PATIENCE_MS = 30_000
 
 
+@asynccontextmanager
+async def firefox(path):
+    """A stock Firefox, over WebDriver BiDi. docs/viewer.md says which Playwright can drive it."""
+    async with (
+        async_playwright() as playwright,
+        await playwright.firefox.launch(channel="moz-firefox", executable_path=path) as browser,
+    ):
+        yield browser
+
+
 @pytest.fixture
 async def page():
     """A browser page. An uncaught error or a breach of the content policy fails the test."""
     expect.set_options(timeout=PATIENCE_MS)
-    async with chromium() as browser:
+    path = os.environ.get("TEST_FIREFOX")
+    async with firefox(path) if path else chromium() as browser:
         opened = await browser.new_page(viewport={"width": 1400, "height": 900})
         faults = []
         opened.on("pageerror", lambda error: faults.append(str(error)))

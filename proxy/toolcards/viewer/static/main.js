@@ -43,9 +43,10 @@ function show() {
     showChat();
   }
   const target = [conversation, reply, card].join();
-  if (target !== revealed && $("#thread").checkVisibility()) {
-    revealed = target;
-    thread.reveal(reply, card);
+  if (target !== revealed) {
+    // A hidden pane cannot scroll, so that waits until it is shown.
+    revealed = $("#thread").checkVisibility() ? target : null;
+    if (revealed) thread.reveal(reply, card);
   }
   showFilters();
   $("#only").checked = Boolean(now.only);

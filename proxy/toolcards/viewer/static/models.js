@@ -32,7 +32,7 @@ export function chooseModel(name) {
 function whyNone(error) {
   if (error?.status === 401) return "The models cannot be listed without a valid API key.";
   if (!error || error.status === 404) return "The upstream lists no models. Type a model's name.";
-  return `The models cannot be listed. ${error.message}`;
+  return `The models cannot be listed: ${error.message}`;
 }
 
 /** It asks again for as long as the upstream or the proxy is down. */
