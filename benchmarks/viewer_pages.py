@@ -76,7 +76,6 @@ def measure(address: str, calls: int) -> None:
         "Cards by text, all match": "cards?text=FOX",
         "Cards by text, none match": "cards?text=unicorn",
         "Cards by title, 1 in 20 match": "cards?text=tool7 (n:",
-        "Cards by a number, none match": "cards?text=40404040",
         "Cards of the largest conversation": "cards?conversation=chat_0",
         "30 conversations": "conversations?limit=30",
         "Conversations by text, none match": "conversations?limit=30&text=unicorn",

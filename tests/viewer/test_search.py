@@ -61,7 +61,8 @@ def test_every_title_in_the_catalogue_is_found_whole_and_by_each_word(any_store)
         {"offset": 3, "content": "a\nb", "edits": [1, 2], "todos": todos},
         {"offset": 3, "limit": 4, "replace_all": True},
     ]
-    cards = [card("", {}), card("_", {"a": 1.5, "b": True, "c": [{"d": None}], "e": 1})]
+    cards = [card("", {}), card("mcp__files__Read", {"path": "a", "offset": 2, "limit": 7})]
+    cards += [card("_", {"a": 1.5, "b": True, "c": [{"d": None}], "e": 1})]
     for name in {find_tool(name): name for name in TOOL_NAMES}.values():
         keys = re.findall(r"\{(\w+)", " ".join(find_tool(name).templates))
         arguments = dict.fromkeys(keys, "some\nvalue" + "x" * 120)

@@ -182,7 +182,7 @@ def _card_grade(
     if not text:
         return others * _YES
     said = _mentions(connection, text, cards.c.name, cards.c.call_text, cards.c.result)
-    words = (_mentions(connection, word, *SOURCES) for word in titles.words())
+    words = (supplied | _mentions(connection, word, *SOURCES) for word, supplied in titles.words())
     return sa.case(
         (others == 0, _NO),
         (sa.or_(cards.c.id == text, said), _YES),
