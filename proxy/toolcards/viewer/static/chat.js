@@ -8,10 +8,13 @@ import { askForKey, authorization, chooseModel, listModels, model } from "./mode
 import { go } from "./place.js";
 import { thread } from "./thread.js";
 
+// Not every way of clicking twice is counted in `detail`.
+const DOUBLE_CLICK_MS = 500;
 const form = $("#chat");
 const { message } = form.elements;
 const chats = new Map();
 let shown = chatOf("");
+let lastClick = -Infinity;
 
 /** What the box holds under one conversation. */
 function chatOf(id) {
@@ -88,6 +91,13 @@ form.onsubmit = async (event) => {
   draw();
 };
 
+/** Send and Stop take each other's place, so the second click of a double click is for neither. */
+function isSecondClick({ detail, timeStamp }) {
+  const soon = timeStamp - lastClick < DOUBLE_CLICK_MS;
+  lastClick = timeStamp;
+  return detail > 1 || soon;
+}
+
 message.oninput = () => (shown.draft = message.value);
 message.onkeydown = (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
@@ -95,9 +105,8 @@ message.onkeydown = (event) => {
   if (!event.repeat) form.requestSubmit();
 };
 for (const name of ["listed", "typed"]) form.elements[name].oninput = () => (shown.model = model());
-// Send and Stop take each other's place, so the second click of a double click is for neither.
-$("#send").onclick = (event) => event.detail < 2;
-$("#stop").onclick = (event) => void (event.detail < 2 && shown.stop?.abort());
+$("#send").onclick = (event) => !isSecondClick(event);
+$("#stop").onclick = (event) => void (isSecondClick(event) || shown.stop?.abort());
 shown.draft = message.value;
 
 export const isWriting = () => Boolean(message.value);
