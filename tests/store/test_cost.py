@@ -12,7 +12,7 @@ from tests.store.direct import card_row, finish, opened, reply_row
 from tests.support.proxy import until
 from tests.support.stores import rows
 from toolcards.model.limits import MIB
-from toolcards.store import prune, schema, writes
+from toolcards.store import prune, queue, schema, writes
 from toolcards.store.database import open_engine
 
 
@@ -49,6 +49,17 @@ async def test_writes_grow_in_step_with_the_calls(path, monkeypatch):
     assert sum(text) < 25 * 200_000
     assert [len(reply["text"]) for reply in rows(path, schema.replies)] == [200_000]
     assert {card["state"] for card in rows(path, schema.cards)} == {"success"}
+
+
+async def test_a_late_card_waits_for_company_and_holds_up_no_other(path, monkeypatch):
+    monkeypatch.setattr(queue, "_GATHER_SECONDS_PER_CARD", 1)
+    monkeypatch.setattr(queue, "_LONGEST_GATHER_SECONDS", 3600)
+    async with opened(path) as store:
+        store.queue.save("long", partial(reply_row, "long"), [card_row("long", 2000)], ended=False)
+        await asyncio.sleep(0.2)
+        assert rows(path, schema.cards) == []
+        store.queue.save("new", partial(reply_row, "new"), [card_row("new", 0)], ended=False)
+        await until(lambda: len(rows(path, schema.cards)) == 2)
 
 
 async def test_an_open_reply_has_its_cards_and_most_of_its_text(any_store):

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from math import inf
 
 from toolcards.store.backlog import Backlog, Job, Write
 from toolcards.store.committer import Committer
@@ -23,8 +24,16 @@ from toolcards.store.watchdog import Wait, Watchdog
 log = logging.getLogger("toolcards.store")
 
 _GATHER_SECONDS = 0.02
+# The more cards a reply has, the more index pages a commit rewrites, so its commits get rarer.
+_GATHER_SECONDS_PER_CARD = 0.0005
+_LONGEST_GATHER_SECONDS = 0.5
 _RETRY_SECONDS = 0.5
 _BATCH_WRITES = 256
+
+
+def _gather_seconds(cards: int) -> float:
+    """How long a change to a reply with this many cards may wait for others to share its commit."""
+    return min(max(_GATHER_SECONDS, cards * _GATHER_SECONDS_PER_CARD), _LONGEST_GATHER_SECONDS)
 
 
 class WriteQueue:
@@ -56,7 +65,8 @@ class WriteQueue:
         self._scheduled = self._closed = False
         # After a failed commit, one write is enough to learn whether the store is back.
         self._trial = False
-        # When to start the next commit.
+        # When the most urgent write wants its commit, and the timer that starts it.
+        self._due = inf
         self._timer: asyncio.TimerHandle | None = None
 
     def __len__(self) -> int:
@@ -70,14 +80,15 @@ class WriteQueue:
         if self.problem:
             self.backlog.measure(write)
             self._drop_excess()
-        self._schedule()
+        latest = next(reversed(write.cards.values()), None)
+        self._commit_within(_gather_seconds(latest.card.index if latest and not ended else 0))
 
     def submit(self, job: Job, reply_ids: Sequence[str] = (), size: int = 0) -> None:
         """`size` is the bytes that the job holds, if they can be many."""
         self.backlog.add_job(job, reply_ids, size)
         if self.problem:
             self._drop_excess()
-        self._schedule()
+        self._commit_within(_GATHER_SECONDS)
 
     async def flush(self) -> None:
         """Wait until all that was queued is committed, unless the store is failing."""
@@ -110,6 +121,13 @@ class WriteQueue:
             if self.dropped & (self.dropped - 1) == 0:  # at each power of two
                 log.error("The store's queue is full: %d writes dropped so far.", self.dropped)
 
+    def _commit_within(self, seconds: float) -> None:
+        if (due := self._loop.time() + seconds) < self._due:
+            self._due = due
+            if not self.problem:
+                self._cancel_timer()
+        self._schedule()
+
     def _schedule(self) -> None:
         """Look at the queue once this turn of the loop has added all that it has."""
         if not (self._scheduled or self._batch):
@@ -123,7 +141,7 @@ class WriteQueue:
         if self._waiters or (self.problem and not self._trial):
             self._start()
         elif not self._timer:
-            pause = _RETRY_SECONDS if self.problem else _GATHER_SECONDS
+            pause = _RETRY_SECONDS if self.problem else self._due - self._loop.time()
             self._timer = self._loop.call_later(pause, self._start)
 
     def _start(self) -> None:
@@ -135,6 +153,7 @@ class WriteQueue:
                 write.reply_ids, reply, cards, bool(write.ended), write.job
             )
             write.taken, self._batch_number = True, write.number
+        self._due = inf if len(self._batch) == len(self.backlog) else 0
         if self._batch:
             self._watchdog.watch(self._commit_wait)
             self._committer.put(list(self._batch.values()), self._report)
@@ -152,6 +171,7 @@ class WriteQueue:
         if problem:
             for write in batch:
                 write.taken = False
+            self._due = 0
             self._fail(problem)
             return
         for write, snapshot in batch.items():
