@@ -17,7 +17,20 @@ from pathlib import Path
 import psutil
 import uvloop
 
-from benchmarks.harness import history, memory, requests, scanner, shapes, soak, streams
+from benchmarks.harness import (
+    agent,
+    history,
+    loss,
+    memory,
+    requests,
+    scanner,
+    shapes,
+    soak,
+    stalls,
+    streams,
+    views,
+    writes,
+)
 from benchmarks.harness.options import PEERS, TOOLCARDS, Options
 from benchmarks.harness.proxies import toolcards_version
 from benchmarks.harness.report import FaultError, progress
@@ -28,6 +41,12 @@ SECTIONS = {
     "few": streams.few,
     "requests": requests.requests,
     "memory": memory.memory,
+    "agent": agent.agent,
+    "stalls": stalls.stalls,
+    "waiting": memory.waiting,
+    "writes": writes.writes,
+    "views": views.views,
+    "loss": loss.loss,
     "scanner": scanner.scanner,
     "history": history.history,
     "shapes": shapes.shapes,
@@ -112,6 +131,8 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     if {"memory", "soak"} & set(sections) and most < 2 * options.idle_streams + 500:
         sys.exit(f"A limit of {most} open files is too low. Raise it, or lower --idle-streams.")
+    if "loss" in sections and most < 2 * options.ending_streams + 500:
+        sys.exit(f"A limit of {most} open files is too low. Raise it, or lower --ending-streams.")
     problem = None
     try:
         uvloop.run(_run(sections, options))

@@ -25,6 +25,8 @@ class Feed:
 
     def __init__(self, script: Script, *, held: bool) -> None:
         self.script = script
+        # How many calls the request's history held.
+        self.calls_in_history = 0
         self._held = held
         self._unsent = iter([_chunked(frame) for frame in script.frames])
 
@@ -69,7 +71,7 @@ class _Connection(asyncio.Protocol):
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._parser = httptools.HttpRequestParser(self)
-        self._body = b""
+        self._body: list[bytes] = []
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -78,11 +80,13 @@ class _Connection(asyncio.Protocol):
         self._parser.feed_data(data)
 
     def on_body(self, body: bytes) -> None:
-        self._body += body
+        self._body.append(body)
 
     def on_message_complete(self) -> None:
-        named, self._body = _NUMBER.search(self._body), b""
+        body, self._body = b"".join(self._body), []
+        named = _NUMBER.search(body, max(0, body.rfind(b"stream #")))  # in the last prompt
         if named and (feed := self._backend.expected.pop(int(named[1]), None)):
+            feed.calls_in_history = body.count(b"</tool>")
             feed.begin(self._transport)
         else:
             # LiteLLM asks for the list of models by itself, and does without.

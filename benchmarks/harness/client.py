@@ -21,10 +21,10 @@ class Client(asyncio.Protocol):
         self._parser = httptools.HttpResponseParser(self)
         headers = {"host": "127.0.0.1", "content-type": "application/json", **proxy.headers}
         lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        self._head = f"POST /v1/chat/completions HTTP/1.1\r\n{lines}".encode()
+        self._headers = lines.encode()
         self._reads: list[Read] = []
         self._now = 0
-        self._begun, self._ended = asyncio.Event(), asyncio.Event()
+        self._begun, self._read, self._ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._complete = False
 
     @classmethod
@@ -42,7 +42,20 @@ class Client(asyncio.Protocol):
         self._begun.clear()
         self._ended.clear()
         body = script.request()
-        self._transport.write(b"%bcontent-length: %d\r\n\r\n%b" % (self._head, len(body), body))
+        head = b"POST %b HTTP/1.1\r\n%b" % (script.path.encode(), self._headers)
+        self._transport.write(b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body))
+
+    @property
+    def complete(self) -> bool:
+        return self._complete
+
+    @property
+    def received(self) -> bytes:
+        return b"".join(data for _, data in self._reads)
+
+    async def next_read(self) -> None:
+        self._read.clear()
+        await self._wait(self._read)
 
     async def begun(self) -> None:
         await self._wait(self._begun)
@@ -54,7 +67,7 @@ class Client(asyncio.Protocol):
 
     def check(self) -> list[Arrival]:
         if (status := self._parser.get_status_code()) != 200 or not self._complete:
-            last = b"".join(data for _, data in self._reads)[-500:]
+            last = self.received[-500:]
             raise self._proxy.fault(f"A response failed, with status {status}: {last!r}")
         try:
             return self._script.check(self._reads, cards=self._proxy.makes_cards)
@@ -86,6 +99,7 @@ class Client(asyncio.Protocol):
         if not self._reads:
             self._begun.set()
         self._reads.append((self._now, body))
+        self._read.set()
 
     def on_message_complete(self) -> None:
         self._complete = True

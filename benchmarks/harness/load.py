@@ -26,6 +26,12 @@ class Stream(NamedTuple):
     client: Client
 
 
+def spread_calls(streams: int, steps: int) -> list[tuple[int, int]]:
+    """Each stream's call, from step to step. They are spread evenly, and run for a quarter."""
+    starts = (number * (steps - steps // 4) // streams for number in range(streams))
+    return [(start, start + steps // 4) for start in starts]
+
+
 async def open_streams(backend: Backend, proxy: Proxy, scripts: Iterable[Script]) -> list[Stream]:
     streams: list[Stream] = []
     for script in scripts:

@@ -59,7 +59,8 @@ class Target:
         if bound is None:
             return ""
         met = self.measured >= bound if self.at_least else self.measured <= bound
-        word = "met" if met else f"missed by {abs(self.measured / bound - 1):.1%}"
+        by = f" by {abs(self.measured / bound - 1):.1%}" if bound else ""
+        word = "met" if met else f"missed{by}"
         if self.lagged:
             # A peer's lag counts against Toolcards, so a target that is met even so is met.
             holds = met and TOOLCARDS not in self.lagged

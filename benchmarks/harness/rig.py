@@ -5,10 +5,11 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
@@ -90,6 +91,17 @@ class Rig:
                 yield proxy
             finally:
                 _stop(process)
+
+    @contextmanager
+    def starving(self, processes: int) -> Iterator[None]:
+        """Busy loops on the proxies' cores. Each ends by itself if the benchmark dies."""
+        spin = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: pass"
+        with ExitStack() as stack:
+            for _ in range(processes * len(self._cores)):
+                spinning = stack.enter_context(subprocess.Popen([sys.executable, "-c", spin]))
+                stack.callback(spinning.kill)
+                os.sched_setaffinity(spinning.pid, self._cores)
+            yield
 
     def audit(self, proxy: Proxy) -> None:
         """Fail if the proxy has repeated a request, or has a socket beyond loopback."""

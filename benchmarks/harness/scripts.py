@@ -3,6 +3,8 @@
 Every text chunk names its stream and its place, so a lost, repeated or strayed one cannot pass.
 """
 
+import html
+from collections.abc import Sequence
 from itertools import count, zip_longest
 from typing import Any, NamedTuple
 
@@ -27,25 +29,45 @@ class Arrival(NamedTuple):
 class Script:
     """A reply of `chunks` deltas. Two of them, at `call`, start and end a tool call."""
 
+    path = "/v1/chat/completions"
+    # The messages before the prompt.
+    history: Sequence[object] = ()
+
     def __init__(self, chunks: int, call: tuple[int, int] | None = None) -> None:
+        self._begin(chunks)
+        if call:
+            self._add_call(1, *call, f"The notes of stream {self.number}.")
+        self._frame()
+
+    def _begin(self, chunks: int) -> None:
         self.number = next(_numbers)
+        self.prompt = f"Please go on with stream #{self.number}#."
         self.deltas = [_words(self.number, place) for place in range(chunks)]
         self._cards: dict[int, tuple[object, ...]] = {}
-        if call:
-            path, result = f"notes/{self.number}.md", f"The notes of stream {self.number}."
-            text = f"read_file(path={path})"
-            self.deltas[call[0]] = f'<tool id="1" state="start">{text}</tool>'
-            self.deltas[call[1]] = f'<tool id="1" state="done">{text}\n{result}</tool>'
-            self._cards[call[0]] = "running", "read_file", {"path": path}, None
-            self._cards[call[1]] = "success", "read_file", {"path": path}, result
+
+    def _add_call(self, number: int, start: int, end: int, result: str) -> None:
+        path = f"notes/{self.number}.md"
+        text = f"read_file(path={path})"
+        self.deltas[start] = f'<tool id="{number}" state="start">{text}</tool>'
+        self.deltas[end] = f'<tool id="{number}" state="done">{text}\n{html.escape(result)}</tool>'
+        self._cards[start] = "running", "read_file", {"path": path}, None
+        self._cards[end] = "success", "read_file", {"path": path}, result
+
+    def _frame(self) -> None:
+        chunks = len(self.deltas)
         usage = {"prompt_tokens": 12, "completion_tokens": chunks, "total_tokens": 12 + chunks}
         self.opening = frame(self.number, {"role": "assistant", "content": ""})
         self.frames = [frame(self.number, {"content": delta}) for delta in self.deltas]
         self.closing = frame(self.number, {}, "stop", usage=usage) + b"data: [DONE]\n\n"
 
     def request(self) -> bytes:
-        message = {"role": "user", "content": f"Please go on with stream #{self.number}#."}
-        return json.encode({"model": MODEL, "stream": True, "messages": [message]})
+        messages = [*self.history, {"role": "user", "content": self.prompt}]
+        return json.encode({"model": MODEL, "stream": True, "messages": messages})
+
+    @property
+    def text(self) -> str:
+        """The reply without its calls."""
+        return "".join(delta for at, delta in enumerate(self.deltas) if at not in self._cards)
 
     def check(self, reads: list[Read], *, cards: bool) -> list[Arrival]:
         """When each delta arrived. With `cards`, the tags must have become card events."""
@@ -66,8 +88,33 @@ class Script:
             got.append(rest)
         for place, (want, have) in enumerate(zip_longest([*expected, "stop", "[DONE]"], got)):
             if want != have:
-                raise FaultError(f"Stream {self.number}, chunk {place}: {have!r}, not {want!r}.")
+                wrong = f"{have!r:.500}, not {want!r:.500}"
+                raise FaultError(f"Stream {self.number}, chunk {place}: {wrong}.")
         return arrivals[: len(expected)]
+
+
+class AgentScript(Script):
+    """A reply with a call for each result, and about `chars` characters of text before each."""
+
+    def __init__(
+        self, results: Sequence[str], history: Sequence[object] = (), chars: int = 60
+    ) -> None:
+        self._begin(3 * len(results) + 1)
+        self.history = history
+        for index, result in enumerate(results):
+            self.deltas[3 * index] += " and so on" * (chars // 10)
+            self._add_call(index + 1, 3 * index + 1, 3 * index + 2, result)
+        self._frame()
+
+
+def escaped_json(size: int) -> str:
+    """A result of about `size` bytes, as an API gives it: JSON with JSON in a string."""
+    item = {"name": "report.md", "lines": ["first\tline", 'the "second" line'], "size": 4096}
+
+    def page(items: int) -> str:
+        return json.encode({"status": 200, "body": json.encode([item] * items).decode()}).decode()
+
+    return page(max(1, size // (len(page(2)) - len(page(1)))))
 
 
 def frame(number: int, delta: dict[str, str], finish: str | None = None, **top: object) -> bytes:

@@ -36,7 +36,7 @@ async def chunks(rig: Rig) -> None:
     work = f"CPU per chunk, {count} streams"
     if "nginx" in rounds:
         ratio, lagged = _ratio(rounds, TOOLCARDS, "nginx")
-        rig.findings.targets.append(Target(work, ratio, "x nginx", 3.5, 1.5, lagged=lagged))
+        rig.findings.targets.append(Target(work, ratio, "x nginx", 1.75, 1.5, lagged=lagged))
     if "portkey" in rounds:
         ratio, lagged = _ratio(rounds, "portkey", TOOLCARDS)
         target = Target(f"{work}, against Portkey", ratio, "x cheaper", 1.5, 3, True, lagged)
@@ -72,9 +72,7 @@ async def _compare(rig: Rig, count: int, *peers: str) -> dict[str, list[Round]]:
 async def _round(rig: Rig, proxy: Proxy, count: int, seconds: float) -> Round:
     steps, period = max(4, round(seconds * rig.options.rate)), load.SECOND // rig.options.rate
     gap, total = period // count, steps * count
-    # The calls are spread over the round, and each runs for a quarter of it.
-    starts = (number * (steps - steps // 4) // count for number in range(count))
-    scripts = [Script(steps, (start, start + steps // 4)) for start in starts]
+    scripts = [Script(steps, call) for call in load.spread_calls(count, steps)]
     used = proxy.stopwatch()
     streams = await load.open_streams(rig.backend, proxy, scripts)
     opened = await load.settled(used)
