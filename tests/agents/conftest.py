@@ -1,0 +1,72 @@
+"""A fixture for each real agent. A module starts an agent once, and each test gets clean records.
+
+A test that uses one is marked `external`, and with the program's name for `.ci/agents` to select.
+To run a test on several, parametrize `agent` with their names and `indirect=True`.
+"""
+
+from contextlib import ExitStack
+from functools import cache
+
+import pytest
+
+from tests.agents import setups
+
+# Each fixture's marker, which is the name of its folder in programs/.
+MARKERS = {
+    "hermes": "hermes",
+    "pydantic_ai": "pydantic_ai",
+    "agno": "agno",
+    "langgraph": "langgraph",
+    "langgraph_agui": "langgraph",
+    "opencode": "opencode",
+    "claude_acp": "claude_acp",
+    "claude_code": "claude_code",
+}
+
+
+def pytest_configure(config):
+    for marker in set(MARKERS.values()):
+        config.addinivalue_line("markers", f"{marker}: needs that agent, from .ci/agents")
+
+
+def pytest_itemcollected(item):
+    chosen = item.callspec.params.get("agent") if hasattr(item, "callspec") else None
+    for name, marker in MARKERS.items():
+        if name == chosen or name in item.fixturenames:
+            item.add_marker(marker)
+            item.add_marker(pytest.mark.external)
+            item.add_marker(pytest.mark.timeout(500))
+
+
+@pytest.fixture(scope="module")
+def started(tmp_path_factory):
+    with ExitStack() as stack:
+        yield cache(
+            lambda name: stack.enter_context(getattr(setups, name)(tmp_path_factory.mktemp(name)))
+        )
+
+
+def _fixture(name):
+    @pytest.fixture(name=name)
+    def rig(started):
+        running = started(name)
+        running.reset()
+        yield running
+        running.release()
+
+    return rig
+
+
+hermes = _fixture("hermes")
+pydantic_ai = _fixture("pydantic_ai")
+agno = _fixture("agno")
+langgraph = _fixture("langgraph")
+langgraph_agui = _fixture("langgraph_agui")
+opencode = _fixture("opencode")
+claude_acp = _fixture("claude_acp")
+claude_code = _fixture("claude_code")
+
+
+@pytest.fixture
+def agent(request):
+    return request.getfixturevalue(request.param)

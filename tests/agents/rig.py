@@ -1,0 +1,104 @@
+"""A real agent's model, its scratch home and folder, and its process if it is a server."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+APPS = Path(__file__).with_name("apps")
+INSTALLED = Path(__file__).parents[2] / ".cache" / "agents"
+
+
+def installed(name):
+    if not (INSTALLED / name / "installed.lock").exists():
+        pytest.fail(f"Run .ci/agents --install {name}")
+    return (INSTALLED / name).resolve()
+
+
+class Rig:
+    """`command`, run in `cwd` with `env` and nothing else, is the agent."""
+
+    def __init__(self, model, folder):
+        self.model = model
+        self.home, self.cwd = folder / "home", folder / "project"
+        self.home.mkdir()
+        self.cwd.mkdir()
+        self.command = []
+        self.env = {"HOME": str(self.home), "PATH": os.environ["PATH"], "DO_NOT_TRACK": "1"}
+        tool = self.cwd / "tool"
+        tool.write_text(f"#!{sys.executable}\n{(APPS / 'tools.py').read_text()}")
+        tool.chmod(0o755)
+        self._ran = self.cwd / "ran.log"
+        self._ran.touch()
+
+    @property
+    def ran(self):
+        """Each run of a tool in this test, such as "send sam"."""
+        return self._ran.read_text().splitlines()
+
+    def release(self):
+        """Let each running `wait` tool end."""
+        for flag in self.cwd.glob("*.waiting"):
+            flag.unlink()
+
+    def reset(self):
+        self._ran.write_text("")
+        self.model.reset()
+
+
+class Server(Rig):
+    """`url` is what the proxy is given as its upstream, and `key` is that upstream's key."""
+
+    def __init__(self, model, folder, path=""):
+        super().__init__(model, folder)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self.origin = f"http://127.0.0.1:{self.port}"
+        self.url, self.key = self.origin + path, None
+        self.log = folder / "server.log"
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        with self.log.open("ab") as log:
+            self._process = subprocess.Popen(
+                self.command,
+                cwd=self.cwd,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        try:
+            self._wait_until_it_answers()
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self):
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+    def _wait_until_it_answers(self):
+        deadline = time.monotonic() + 300
+        with httpx.Client(trust_env=False) as http:
+            while self._process.poll() is None and time.monotonic() < deadline:
+                with suppress(httpx.TransportError):
+                    http.get(self.origin)
+                    return
+                time.sleep(0.1)
+        pytest.fail(f"The agent did not start:\n{self.log.read_text()[-4000:]}")
