@@ -123,6 +123,8 @@ async def signed_in(tmp_path_factory):
 async def chat(signed_in):
     page, backend = signed_in
     await page.goto("/c/new?spec=toolcards-m")
+    # Leaving the page while it renews its token signs the user out.
+    await page.get_by_test_id("text-input").wait_for()
     return Chat(page, backend)
 
 
@@ -263,14 +265,14 @@ async def test_a_merge_leaves_the_admins_endpoint_presets_and_parameters(chat, s
     page, backend = signed_in
     await chat.create("presets", title="Terse", endpoint="Basement", model="m")
     await page.goto("/c/new")
-    await expect(page.get_by_text("Grüß Gott")).to_be_visible(timeout=_PATIENCE)
+    await page.get_by_text("Grüß Gott").first.wait_for()
     await page.get_by_test_id("presets-button").click()
-    await expect(page.get_by_text("Terse")).to_be_visible(timeout=_PATIENCE)
+    await page.get_by_text("Terse").first.wait_for()
     await page.keyboard.press("Escape")
     await chat.pick("Toolcards")
     await chat.look("menu")
-    await page.get_by_role("option").filter(has_text="With tool cards").click()
-    await expect(page.get_by_role("button", name="Parameters")).to_be_visible(timeout=_PATIENCE)
+    await page.get_by_role("option").filter(has_text="With tool cards").last.click()
+    await page.get_by_role("button", name="Parameters").first.wait_for()
     await chat.ask(saying(done(1, "add()", "2")))
     await chat.has_cards("Ran add")
     await chat.ended()
