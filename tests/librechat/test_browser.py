@@ -122,10 +122,10 @@ async def signed_in(tmp_path_factory):
 @pytest_asyncio.fixture(loop_scope="module")
 async def chat(signed_in):
     page, backend = signed_in
-    await page.goto("/c/new?spec=toolcards-m")
-    # Leaving the page while it renews its token signs the user out.
-    await page.get_by_test_id("text-input").wait_for()
-    return Chat(page, backend)
+    await page.goto("/c/new")
+    chat = Chat(page, backend)
+    await chat.pick("Toolcards", "With tool cards")
+    return chat
 
 
 def paused(name, results):
