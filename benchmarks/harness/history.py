@@ -12,12 +12,15 @@ from benchmarks.harness import install
 from benchmarks.harness.report import FaultError, interleaved, progress, spread, table
 from benchmarks.harness.rig import Rig
 from toolcards.history import memory
+from toolcards.history.rebuild import Rebuild
 from toolcards.jsontext import Json, dumps, loads
 from toolcards.model.cards import ID_PREFIX, Card
 from toolcards.model.limits import Limits
-from toolcards.model.request import Incoming, read_request
-from toolcards.model.upstream import Upstream
-from toolcards.runs.rebuild import Rebuild
+from toolcards.model.request import Incoming
+from toolcards.model.session import Session
+from toolcards.protocols.openai_chat.api import ChatApi
+from toolcards.protocols.openai_chat.load import load_request
+from toolcards.protocols.upstream import Upstream
 from toolcards.store import reads, schema, writes
 from toolcards.store.database import open_engine
 from toolcards.store.rows import CardRow, ReplyRow
@@ -25,7 +28,7 @@ from toolcards.store.rows import CardRow, ReplyRow
 _CALLS_PER_REPLY = 4
 _SENTENCE = "That file does not settle it, so I will read the next one. "
 _BATCH = 5000
-_TENANT = memory.tenant_of("key", "")
+_TENANT = memory.tenant_of(["key"], "")
 _UPSTREAM = Upstream(url="http://127.0.0.1/v1")
 _WAYS = ("fingerprint", "card id")
 
@@ -140,12 +143,13 @@ def _returned(reply: ReplyRow, cards: list[Card], way: str) -> Iterator[Json]:
 def _restore(engine: sa.Engine, raw: bytes, chat: list[Turn]) -> tuple[float, float]:
     """Milliseconds from the client's bytes to the upstream's, and those spent in the store."""
     started = time.perf_counter()
-    rebuild = Rebuild(read_request(Incoming(loads(raw), raw, {}, {}), "openai"), _UPSTREAM, _TENANT)
+    api, request = ChatApi(), load_request(Incoming(loads(raw), raw, {}, {}))
+    rebuild = Rebuild(request, api.rules(_UPSTREAM), _TENANT)
     asked = time.perf_counter()
     with engine.begin() as connection:
         known = reads.recall(connection, _TENANT, "", rebuild.card_ids, rebuild.fingerprints)
     answered = time.perf_counter()
-    body = rebuild.finish(known, Limits()).body
+    body = api.dump_request(request, rebuild.finish(known, Limits()), _UPSTREAM, Session()).body
     ended = time.perf_counter()
     answers = [one["content"] for one in json.loads(body)["messages"] if one["role"] == "assistant"]
     if len(answers) != len(chat) or not all(

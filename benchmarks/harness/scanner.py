@@ -11,7 +11,7 @@ from benchmarks.harness.report import FaultError, figure, interleaved, progress,
 from benchmarks.harness.rig import Rig
 from toolcards import markup
 from toolcards.markup.scanner import Scanner
-from toolcards.model.cards import CallUpdate
+from toolcards.model.events import CallUpdate
 from toolcards.model.limits import Limits
 
 _DELTA_CHARS = 30

@@ -10,11 +10,11 @@ from benchmarks.harness.rig import Rig
 from benchmarks.harness.scanner import cut
 from benchmarks.harness.scripts import MODEL, Script, frame
 from toolcards import markup
-from toolcards.clients.cards import CardsWriter
+from toolcards.clients.cards import CardsEncoder
 from toolcards.model.limits import Limits
-from toolcards.protocols.encoder import Setting
-from toolcards.protocols.openai_chat.chunks import new_envelope
-from toolcards.protocols.registry import READERS
+from toolcards.protocols.decoder import DecoderOptions
+from toolcards.protocols.encoder import EncoderOptions
+from toolcards.protocols.openai_chat.decoder import ChatDecoder
 from toolcards.runs.pipeline import Pipeline
 from toolcards.runs.recording import mint_card_id
 
@@ -97,12 +97,13 @@ def _cost(name: str, text: str, cards: int, size: int | None) -> float:
     reads = [empty.opening, *deltas, empty.closing]
     runs, started = 0, time.process_time()
     while (seconds := time.process_time() - started) < _LEAST_SECONDS:
-        envelope = new_envelope("shape", 0, MODEL)
-        reader = READERS["openai"](envelope, markup.grammar())
-        writer = CardsWriter(Setting(envelope, "openai", {}))
-        pipeline = Pipeline(reader, writer, Limits(cards_per_reply=cards + 1), mint_card_id)
+        grammar, limits = markup.grammar(), Limits(cards_per_reply=cards + 1)
+        decoder = ChatDecoder(DecoderOptions(grammar, limits.frame_bytes))
+        encoder = CardsEncoder(EncoderOptions("shape", 0, MODEL, True, "openai", {}))
+        pipeline = Pipeline(grammar, limits, mint_card_id)
         for data in reads:
-            pipeline.feed(data)
+            for event in pipeline.feed(decoder.feed(data)):
+                encoder.encode(event)
         runs += 1
     ledger = pipeline.choices[0].ledger
     if len(ledger.cards) != cards or (not cards and ledger.text != text):

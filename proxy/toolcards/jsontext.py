@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import UTC, datetime
 from itertools import accumulate
 from typing import Any
 
@@ -105,3 +106,26 @@ def string(value: Json, key: str) -> str:
 
 def without(value: Json, *keys: str) -> Json:
     return {key: item for key, item in value.items() if key not in keys}
+
+
+def id_text(value: Json, key: str) -> str:
+    """The id under `key` as text, whatever its type, or an empty one."""
+    return "" if value.get(key) is None else as_text(value[key])
+
+
+def integer(value: Json, key: str) -> int | None:
+    found = value.get(key)
+    return found if type(found) is int else None
+
+
+def index_of(value: Json) -> int:
+    return integer(value, "index") or 0
+
+
+def present(**fields: Any) -> Json:
+    """The fields that are not null."""
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"

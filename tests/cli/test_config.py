@@ -7,7 +7,7 @@ import pytest
 from toolcards.config.load import load_config
 from toolcards.config.model import Config, ConfigError
 from toolcards.model.limits import Limits
-from toolcards.model.upstream import Upstream
+from toolcards.protocols.upstream import Upstream
 
 EXAMPLE = Path(__file__).parents[2] / "config.example.toml"
 UPSTREAM = '[[upstreams]]\nurl = "http://127.0.0.1:1/v1"\n'
@@ -44,7 +44,7 @@ def test_flags_override_variables_which_override_the_file(load):
         "tags",
         9,
     )
-    assert (config.upstreams[0].api, config.upstreams[0].mode) == ("anthropic", "off")
+    assert (config.upstreams[0].api, config.upstreams[0].history) == ("anthropic", "off")
 
 
 def test_the_files_key_does_not_follow_a_flag_to_another_address(load):

@@ -51,10 +51,8 @@ def test_each_choice_has_its_own_state():
     both = [
         {"index": n, "delta": {"content": text}} for n, text in enumerate([tag[:9], "xy" + tag])
     ]
-    line = pure.pipeline()
     steps = [wire.frame({"choices": both}), tag[9:], chunk({}, "stop"), chunk({}, "stop", index=1)]
-    out = b"".join(line.feed(wire.text(s) if isinstance(s, str) else s) for s in steps)
-    whole = line.writer.assemble(out + line.finish() + line.closing)
+    whole = pure.document(steps)
     assert [choice["message"]["content"] for choice in whole["choices"]] == ["", "xy"]
     assert [(c.get("choice", 0), c["anchor"]) for c in whole["tool_cards"]] == [(1, 2), (0, 0)]
 
@@ -136,7 +134,7 @@ def test_text_beside_an_error_is_kept():
 def test_content_that_comes_as_parts_and_as_text_is_all_assembled():
     thought = {"type": "thinking", "thinking": "Hm"}
     raw = chunk({"content": ""}) + chunk({"content": [thought]}) + wire.text("A") + wire.text("")
-    message = pure.pipeline().writer.assemble(raw)["choices"][0]["message"]
+    message = pure.document([raw])["choices"][0]["message"]
     assert message["content"] == [thought, {"type": "text", "text": "A"}]
 
 

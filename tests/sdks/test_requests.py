@@ -7,13 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import wire
+from tests.support import pure, wire
 from tests.support.wire import assistant, done, user
-from toolcards.clients.registry import VIEWS
-from toolcards.model.limits import Limits
-from toolcards.model.request import Incoming, RequestError
-from toolcards.model.upstream import Upstream
-from toolcards.runs.rebuild import Rebuild
+from toolcards.model.request import RequestError
 
 CARD = "call_tc_" + "0" * 24
 PNG = "data:image/png;base64,AAAA"
@@ -45,9 +41,7 @@ def result(call_id, content):
 
 
 def sent(view, body, api="openai"):
-    request = VIEWS[view].read(Incoming(body, b"", {}, {"model": "m"}))
-    rebuild = Rebuild(request, Upstream(url="http://127.0.0.1", api=api), "scope")
-    return json.loads(rebuild.finish([], Limits()).body)
+    return json.loads(pure.outgoing(body, view, api=api).body)
 
 
 HI = {

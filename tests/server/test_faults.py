@@ -225,6 +225,8 @@ async def test_clients_that_leave_at_any_moment_leave_nothing_behind(backend, pr
         asking = asyncio.create_task(proxy.post(stream=wait % 4 > 0))
         await asyncio.sleep(wait / 2000)
         asking.cancel()
+    async with proxy.open() as live:
+        await live.until(lambda stream: stream.cards)
     await until(lambda: all(seen.ended.is_set() for seen in backend.requests))
     await until(lambda: len(asyncio.all_tasks()) <= before)
     assert await proxy.metric("toolcards_streams_open") == 0

@@ -2,12 +2,10 @@
 
 import json
 
+from tests.support import pure
 from tests.support.strict import check_blocks, check_chat
 from tests.support.wire import done, start
-from toolcards.model.limits import Limits
-from toolcards.model.request import ChatRequest, RequestError
-from toolcards.model.upstream import Upstream
-from toolcards.runs.rebuild import Rebuild
+from toolcards.model.request import RequestError
 
 IDS = ["a", "b", "", "has space", "x" * 50, "abcDEF123", None, 7, "call_tc_" + "1" * 24]
 NAMES = ["f", "my.tool", "", "n" * 70, None]
@@ -60,8 +58,7 @@ def block_message(pick):
 
 def rebuilt(messages, source="openai", settings=None, **upstream):
     body = {"model": "m", "stream": True, "messages": messages, **(settings or {})}
-    request = ChatRequest(source, body, json.dumps(body).encode(), "m", True)
-    return Rebuild(request, Upstream(url="", **upstream), "scope").finish([], Limits())
+    return pure.outgoing(body, "cards" if source == "openai" else source, **upstream)
 
 
 def check_any_history(pick):

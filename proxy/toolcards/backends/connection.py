@@ -24,6 +24,10 @@ class BrokenResponseError(Exception):
     """The response ended early, or was not HTTP."""
 
 
+class ClosedError(BrokenResponseError):
+    """The upstream closed the connection."""
+
+
 class Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self.open = False
@@ -40,12 +44,13 @@ class Connection(asyncio.Protocol):
         self._error: Exception | None = None
         self._complete = self._reusable = self._released = self._paused = False
 
-    async def post(self, head: bytes, body: bytes) -> None:
-        """Send a request, and wait for the response's status and headers."""
+    def send(self, head: bytes, body: bytes) -> None:
         self.status = self._head_size = 0
         self._complete = self._released = False
         self._transport.writelines((head, body))
-        del body
+
+    async def response(self) -> None:
+        """Wait for the response's status and headers."""
         while not self.status:
             await self._wait()
         encoding = self.headers.get("content-encoding", "identity").lower()
@@ -118,7 +123,7 @@ class Connection(asyncio.Protocol):
         self.open = False
         framed = "content-length" in self.headers or "transfer-encoding" in self.headers
         self._complete |= bool(self.status) and not (framed or exc or self._error)
-        self._fail(BrokenResponseError("it closed the connection"))
+        self._fail(ClosedError("it closed the connection"))
         del self._parser  # which refers back to this
 
     def on_message_begin(self) -> None:

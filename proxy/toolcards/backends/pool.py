@@ -1,4 +1,4 @@
-"""Connections to one upstream's chat route: making them, and using them again."""
+"""Connections to one upstream: making them, and using them again."""
 
 import asyncio
 import re
@@ -27,16 +27,17 @@ class Pool:
         self._url = url
         self._connect_seconds = connect_seconds
         self._tls = ssl.create_default_context() if url.scheme == "https" else None
-        self._opening = f"POST {url.raw_path_qs} HTTP/1.1\r\nhost: {url.host_port_subcomponent}\r\n"
+        self._host = url.host_port_subcomponent
         # Oldest first, each with the time at which it is closed.
         self._idle: deque[tuple[float, Connection]] = deque()
         self._timer: asyncio.TimerHandle | None = None
 
-    def head(self, headers: Mapping[str, str], length: int) -> bytes:
+    def head(self, target: str, headers: Mapping[str, str], length: int) -> bytes:
         if _NOT_IN_HEADER.search("".join(headers.values())):
             raise ValueError("a header holds a line end")
         lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-        return f"{self._opening}{lines}content-length: {length}\r\n\r\n".encode("latin-1")
+        opening = f"POST {target} HTTP/1.1\r\nhost: {self._host}\r\n"
+        return f"{opening}{lines}content-length: {length}\r\n\r\n".encode("latin-1")
 
     async def connection(self) -> Connection:
         for at in reversed(range(len(self._idle))):

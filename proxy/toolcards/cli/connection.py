@@ -10,6 +10,7 @@ from toolcards.config.keys import read_keys
 from toolcards.config.load import base_url
 from toolcards.config.model import Config, ConfigError
 from toolcards.jsontext import string
+from toolcards.model.caller import Caller
 
 ProxyUrl = Annotated[
     str | None,
@@ -34,8 +35,7 @@ def upstream_models(config: Config) -> list[str]:
         key = os.environ.get(KEY_VARIABLE, "").strip()
         async with new_session(config) as session:
             backends = Backends(config, read_keys(config, os.environ), session)
-            sent = {"authorization": f"Bearer {key}"} if key else {}
-            models, listings = await backends.models(sent, key)
+            models, listings = await backends.models(Caller.with_key(key))
         if models:
             return [string(model, "id") for model in models]
         status, name = listings[0].status, config.upstreams[0].name

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from toolcards.cli import options
 from toolcards.config.keys import read_keys
-from toolcards.model.upstream import Upstream
+from toolcards.protocols.upstream import Upstream
 
 _WELCOME = """
 Toolcards is running, with a backend that replays recorded replies.

@@ -15,14 +15,15 @@ from toolcards.cli.terminal import printable
 from toolcards.config.keys import Keys, read_keys
 from toolcards.config.model import Config, ConfigError, is_loopback
 from toolcards.jsontext import load_object, string
-from toolcards.model.upstream import Upstream
+from toolcards.model.caller import Caller
+from toolcards.protocols.upstream import Upstream
 from toolcards.store import database
 from toolcards.store.schema import VERSION
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
 
-    from toolcards.backends.routing import Listing
+    from toolcards.backends.backend import Listing
 
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 _MODELS_SHOWN = 5
@@ -141,8 +142,7 @@ async def _network(config: Config, keys: Keys | None) -> tuple[list[Finding], li
         if not (key.isascii() and key.isprintable()):
             text = f"{KEY_VARIABLE} holds a character that cannot be sent in a header."
             return [*findings, Finding("FAIL", "keys", text)], []
-        sent = {"authorization": f"Bearer {key}"} if key else {}
-        models, listings = await Backends(config, keys, session).models(sent, key)
+        models, listings = await Backends(config, keys, session).models(Caller.with_key(key))
     pairs = zip(config.upstreams, listings, strict=True)
     findings += [_upstream(upstream, listing, bool(key)) for upstream, listing in pairs]
     complete = all(listing.models is not None for listing in listings)

@@ -8,12 +8,15 @@ from typer import Option
 
 from toolcards.config.load import load_config
 from toolcards.config.model import Config, ConfigError
+from toolcards.protocols.registry import APIS
 
 ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="A TOML config file.")]
 Upstream = Annotated[
     str | None, Option(metavar="URL", help="The backend's base, such as http://127.0.0.1:8765/v1.")
 ]
-Api = Annotated[str | None, Option(metavar="openai|anthropic", help="The API that it speaks.")]
+Api = Annotated[
+    str | None, Option(metavar="NAME", help=f"The API that it speaks: {', '.join(APIS)}.")
+]
 History = Annotated[
     str | None, Option(metavar="inline|native|off", help="How earlier calls are given back to it.")
 ]

@@ -1,6 +1,5 @@
 """`toolcards replay`."""
 
-import codecs
 import re
 import sys
 from pathlib import Path
@@ -13,18 +12,19 @@ from toolcards.cli import options
 from toolcards.cli.terminal import print_table, printable
 from toolcards.clients.registry import VIEWS
 from toolcards.config.explain import suggest
+from toolcards.config.files import decode
 from toolcards.config.model import Config, ConfigError
 from toolcards.jsontext import dumps, load_object
-from toolcards.model.request import Api
-from toolcards.protocols import sse
-from toolcards.protocols.encoder import Setting, View
-from toolcards.protocols.openai_chat.chunks import chunk, new_envelope
-from toolcards.protocols.registry import READERS
+from toolcards.markup.dialect import Grammar
+from toolcards.model.events import End, Event, TextDelta
+from toolcards.protocols.api import HttpApi
+from toolcards.protocols.decoder import DecoderOptions
+from toolcards.protocols.encoder import EncoderOptions
+from toolcards.protocols.registry import APIS
 from toolcards.runs.pipeline import Pipeline
 from toolcards.runs.recording import mint_card_id
 
 _STREAM = re.compile(rb"\s*(?:(?:event|id|retry|):[^\r\n]*[\r\n]+)*data: ?[{\[]")
-_ANTHROPIC = re.compile(rb'"type": ?"(?:message|message_start|content_block_start)"')
 
 
 def replay(
@@ -37,11 +37,17 @@ def replay(
     settings = options.settings(config)
     if view is not None and view not in VIEWS:
         raise ConfigError(f"--view cannot be {view!r}. {suggest(view, VIEWS)}")
-    pipeline, written = _run(_read(file), VIEWS[view or "cards"], settings)
+    dialects = settings.upstreams[0].dialects if settings.upstreams else tuple(markup.DIALECTS)
+    grammar = markup.grammar(dialects)
+    api, decoded = _decode(_read(file), grammar, settings)
+    pipeline = Pipeline(grammar, settings.limits, mint_card_id)
+    events = pipeline.feed(decoded)
     ledgers = [choice.ledger for choice in pipeline.choices.values()]
     cards = [card.public(settings.tools) for ledger in ledgers for card in ledger.cards]
     if view:
-        sys.stdout.buffer.write(written)
+        replaying = EncoderOptions("replay", 0, "replay", True, api, settings.tools)
+        encoder = VIEWS[view].encoder(VIEWS[view].sample_request(), replaying)
+        sys.stdout.buffer.writelines(map(encoder.encode, events))
     elif jsonl:
         sys.stdout.buffer.writelines(dumps(card) + b"\n" for card in cards)
     else:
@@ -53,32 +59,27 @@ def replay(
     for choice in pipeline.choices.values():
         for dialect in choice.scanner.malformed:
             print(f"toolcards: malformed {dialect} markup stayed text.", file=sys.stderr)
-    if pipeline.end and pipeline.end.failure:
-        print(f"toolcards: {printable(pipeline.end.failure.message)}", file=sys.stderr)
+    if isinstance(end := events[-1], End) and end.failure:
+        print(f"toolcards: {printable(end.failure.message)}", file=sys.stderr)
         raise Exit(1)
 
 
-def _read(file: Path) -> bytes:
+def _read(file: Path) -> str:
     try:
-        data = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if wide else "utf-8-sig").encode()
+        return decode(sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes(), file)
     except OSError as error:
         raise ConfigError(f"Cannot read {file}: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        raise ConfigError(f"{file} is not UTF-8 text: see byte {error.start}.") from None
 
 
-def _run(data: bytes, view: View, config: Config) -> tuple[Pipeline, bytes]:
-    document = load_object(data) or {}
-    whole = "choices" in document or document.get("type") == "message"
-    envelope = new_envelope("replay", 0, "replay")
-    if not whole and not _STREAM.match(data):
-        data = sse.encode(chunk(envelope, {"content": data.decode()})) + sse.DONE
-    api: Api = "anthropic" if _ANTHROPIC.search(data) and b'"choices"' not in data else "openai"
-    dialects = config.upstreams[0].dialects if config.upstreams else tuple(markup.DIALECTS)
-    reader = READERS[api](envelope, markup.grammar(dialects))
-    writer = view.writer(view.sample_request(), Setting(envelope, api, config.tools))
-    pipeline = Pipeline(reader, writer, config.limits, mint_card_id)
-    written = pipeline.feed_whole(data) if whole else pipeline.feed(data)
-    return pipeline, written + pipeline.finish() + pipeline.closing
+def _decode(text: str, grammar: Grammar, config: Config) -> tuple[str, list[Event]]:
+    """The name of the reply's protocol, and its events. Plain text has no protocol."""
+    data = text.encode()
+    is_stream = _STREAM.match(data)
+    if is_stream or load_object(data):
+        for api in APIS.values():
+            if isinstance(api, HttpApi) and api.recognises(data):
+                decoder = api.decoder(DecoderOptions(grammar, config.limits.frame_bytes))
+                return api.name, decoder.feed(data) + decoder.finish()
+    if is_stream:
+        raise ConfigError(f"This stream is in none of the known protocols: {', '.join(APIS)}.")
+    return "", [TextDelta(text), End("stop")]

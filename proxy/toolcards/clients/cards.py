@@ -1,34 +1,31 @@
 """Clean text, and each card as a `tool_card` snapshot on an otherwise empty chunk."""
 
-from toolcards.jsontext import Json, member, objects, string
+from toolcards.jsontext import Json
 from toolcards.model.events import CardUpdate
-from toolcards.model.request import ChatRequest
-from toolcards.protocols import sse
-from toolcards.protocols.encoder import Setting, View, Writer
-from toolcards.protocols.openai_chat.chunks import index_of
-from toolcards.protocols.openai_chat.encoder import ChatWriter
+from toolcards.model.request import Request
+from toolcards.protocols.encoder import Encoder, EncoderOptions
+from toolcards.protocols.openai_chat.encoder import ChatEncoder
+from toolcards.protocols.openai_chat.view import ChatView
 
 
-class CardsWriter(ChatWriter):
+class CardsEncoder(ChatEncoder):
+    def __init__(self, options: EncoderOptions) -> None:
+        super().__init__(options)
+        # For the document: the last snapshot of each card. One from a later choice says which.
+        self._cards: dict[str, Json] = {}
+
     def card(self, update: CardUpdate) -> bytes:
-        return self.frame({}, update.choice, tool_card=update.card.public(self.setting.styles))
+        card = update.card.public(self.options.styles)
+        if not self.options.stream:
+            self._cards[card["id"]] = {**card, "choice": update.choice} if update.choice else card
+        return self.frame({}, update.choice, tool_card=card)
 
-    def assemble(self, stream: bytes) -> Json:
-        return {**super().assemble(stream), "tool_cards": final_cards(stream)}
+    def document(self) -> Json:
+        return {**super().document(), "tool_cards": list(self._cards.values())}
 
 
-class CardsView(View):
+class CardsView(ChatView):
     name = "cards"
 
-    def writer(self, request: ChatRequest, setting: Setting) -> Writer:
-        return CardsWriter(setting)
-
-
-def final_cards(stream: bytes) -> list[Json]:
-    """The last snapshot of each card. One from a later choice says which."""
-    cards: Json = {}
-    for whole in sse.objects_in(stream):
-        if card := member(whole, "tool_card"):
-            choice = next((index_of(choice) for choice in objects(whole.get("choices"))), 0)
-            cards[string(card, "id")] = {**card, "choice": choice} if choice else card
-    return list(cards.values())
+    def encoder(self, request: Request, options: EncoderOptions) -> Encoder:
+        return CardsEncoder(options)

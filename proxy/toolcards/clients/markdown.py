@@ -1,19 +1,20 @@
 """Cards as Markdown, for any chat client. Text cannot be updated, so a result is its own block."""
 
+from toolcards.clients.inserting import InsertingEncoder
 from toolcards.markup.markdown import write_ending, write_start
 from toolcards.model.cards import FINAL
 from toolcards.model.events import CardUpdate
-from toolcards.model.request import ChatRequest
-from toolcards.protocols.encoder import Setting, View, Writer
-from toolcards.protocols.openai_chat.encoder import InsertingWriter
+from toolcards.model.request import Request
+from toolcards.protocols.encoder import Encoder, EncoderOptions
+from toolcards.protocols.openai_chat.view import ChatView
 
 
-class MarkdownWriter(InsertingWriter):
+class MarkdownEncoder(InsertingEncoder):
     def card(self, update: CardUpdate) -> bytes:
         card = update.card
         if not update.new and card.state not in FINAL:
             return b""
-        display = card.display(self.setting.styles)
+        display = card.display(self.options.styles)
         blocks = write_start(card, display) if update.new else ""
         if card.state in FINAL:
             blocks += write_ending(card, display)
@@ -24,11 +25,11 @@ class MarkdownWriter(InsertingWriter):
         )
 
 
-class MarkdownView(View):
+class MarkdownView(ChatView):
     name = "markdown"
 
-    def writer(self, request: ChatRequest, setting: Setting) -> Writer:
-        return MarkdownWriter(setting)
+    def encoder(self, request: Request, options: EncoderOptions) -> Encoder:
+        return MarkdownEncoder(options)
 
 
 def _blank_line(before: list[str]) -> str:

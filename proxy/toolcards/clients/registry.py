@@ -1,17 +1,15 @@
-"""Where each view is served."""
+"""Every view."""
 
 from toolcards.clients.cards import CardsView
 from toolcards.clients.librechat.view import LibreChatView
 from toolcards.clients.markdown import MarkdownView
 from toolcards.clients.openwebui.view import OpenWebUiView
 from toolcards.clients.tags import TagsView
-from toolcards.protocols.ag_ui.view import AgUiView
-from toolcards.protocols.ai_sdk.view import AiSdkView
-from toolcards.protocols.anthropic.view import AnthropicView
-from toolcards.protocols.encoder import View
+from toolcards.protocols.registry import PROTOCOL_VIEWS
+from toolcards.protocols.view import View
 
-# Views that speak chat completions, each under /<name>/v1.
-CHAT_VIEWS: tuple[View, ...] = (
+# Each is served under /<name>/v1.
+_CHAT_VIEWS: tuple[View, ...] = (
     CardsView(),
     MarkdownView(),
     TagsView(),
@@ -19,11 +17,4 @@ CHAT_VIEWS: tuple[View, ...] = (
     OpenWebUiView(),
 )
 
-# Views with a protocol and a route of their own.
-OWN_ROUTES: dict[str, View] = {
-    "/v1/messages": AnthropicView(),
-    "/ai-sdk/chat": AiSdkView(),
-    "/ag-ui": AgUiView(),
-}
-
-VIEWS: dict[str, View] = {view.name: view for view in (*CHAT_VIEWS, *OWN_ROUTES.values())}
+VIEWS = {view.name: view for view in (*_CHAT_VIEWS, *PROTOCOL_VIEWS)}

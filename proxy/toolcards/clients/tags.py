@@ -2,15 +2,16 @@
 
 from msgspec.structs import replace
 
+from toolcards.clients.inserting import InsertingEncoder
 from toolcards.markup.mindroom import write_tag
 from toolcards.model.cards import FINAL, NOT_RUN, Card
 from toolcards.model.events import CardUpdate
-from toolcards.model.request import ChatRequest
-from toolcards.protocols.encoder import Setting, View, Writer
-from toolcards.protocols.openai_chat.encoder import InsertingWriter
+from toolcards.model.request import Request
+from toolcards.protocols.encoder import Encoder, EncoderOptions
+from toolcards.protocols.openai_chat.view import ChatView
 
 
-class TagsWriter(InsertingWriter):
+class TagsEncoder(InsertingEncoder):
     """Each tag is a delta of its own, as MindRoom sends them, and ids count from 1."""
 
     def card(self, update: CardUpdate) -> bytes:
@@ -26,8 +27,8 @@ class TagsWriter(InsertingWriter):
         return self.insert(write_tag(card, str(card.index + 1)), choice)
 
 
-class TagsView(View):
+class TagsView(ChatView):
     name = "tags"
 
-    def writer(self, request: ChatRequest, setting: Setting) -> Writer:
-        return TagsWriter(setting)
+    def encoder(self, request: Request, options: EncoderOptions) -> Encoder:
+        return TagsEncoder(options)

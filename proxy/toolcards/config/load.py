@@ -1,6 +1,5 @@
 """Gathering the settings: flags override `TOOLCARDS_*` variables, which override the file."""
 
-import codecs
 import re
 import tomllib
 from collections.abc import Mapping
@@ -12,10 +11,12 @@ import msgspec
 from msgspec import inspect
 
 from toolcards.config.explain import SETTINGS, check, fields_of, from_text, suggest
+from toolcards.config.files import decode
 from toolcards.config.model import Config, ConfigError
 from toolcards.jsontext import Json, without
 from toolcards.markup import DIALECTS
-from toolcards.model.upstream import Upstream
+from toolcards.protocols.registry import APIS
+from toolcards.protocols.upstream import Upstream
 
 _TOP = fields_of(SETTINGS)
 _UPSTREAM = fields_of(inspect.type_info(Upstream))
@@ -76,25 +77,21 @@ def _override(values: Json, name: str, source: str, value: Any) -> None:
         return
     if key == "dialects":
         _check_dialects(value, source)
+    if key == "api":
+        _check_api(value, source)
     for upstream in values.get("upstreams", []):
         upstream[key] = value
 
 
 def _read_file(file: Path) -> Json:
     try:
-        data = file.read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        values = tomllib.loads(
-            re.sub(r"\r+\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig"))
-        )
+        text = decode(file.read_bytes(), file)
+        values = tomllib.loads(re.sub(r"\r+\n?", "\n", text))
     except OSError as error:
         raise ConfigError(f"Cannot read the config file {file}: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{file}: line {line} is not UTF-8. Save the file as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         fix = "Text needs straight quotes, and a Windows path single ones."
-        if "\N{NO-BREAK SPACE}".encode() in data:
+        if "\N{NO-BREAK SPACE}" in text:
             fix = "The file holds no-break spaces, as pasted text can. Make them plain spaces."
         raise ConfigError(f"{file} is not valid TOML: {error}. {fix}") from None
     check(values, SETTINGS, str(file))
@@ -109,6 +106,7 @@ def _read_file(file: Path) -> Json:
 
 def _check_upstream(upstream: Json, where: str) -> None:
     upstream["url"] = base_url(upstream["url"], f"{where}.url")
+    _check_api(upstream.get("api"), f"{where}.api")
     _check_dialects(upstream.get("dialects", ()), f"{where}.dialects")
     _check_variable(upstream.get("key_env", ""), f"{where}.key_env")
     for header in (upstream.get("session_header"), *upstream.get("forward_headers", ())):
@@ -119,6 +117,11 @@ def _check_upstream(upstream: Json, where: str) -> None:
 def _check_variable(name: str, where: str) -> None:
     if name and not _VARIABLE.fullmatch(name):  # it may be the key itself, so it is not shown
         raise ConfigError(f"{where} takes the name of an environment variable, such as MY_KEY.")
+
+
+def _check_api(name: str | None, where: str) -> None:
+    if name is not None and name not in APIS:
+        raise ConfigError(f"{where} cannot be {name!r}. {suggest(name, APIS)}")
 
 
 def _check_dialects(names: list[str], where: str) -> None:

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field
 
 from toolcards.display import ToolStyle
 from toolcards.model.limits import Limits
-from toolcards.model.upstream import Upstream
+from toolcards.protocols.upstream import Upstream
 
 ViewName = Literal["cards", "librechat", "openwebui", "markdown", "tags"]
 

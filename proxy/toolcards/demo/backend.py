@@ -13,8 +13,8 @@ from starlette.routing import Route
 
 from toolcards.jsontext import Json, load_object, member, objects, string
 from toolcards.protocols import sse
-from toolcards.protocols.encoder import error_body
 from toolcards.protocols.openai_chat.chunks import chunk, new_envelope
+from toolcards.protocols.view import error_body
 
 DEFAULT_MODEL = "coding"
 # Answers title requests. It is not listed, because it makes no cards.

@@ -1,9 +1,9 @@
 """Recognising earlier replies in a request, and rebuilding a history that the backend accepts.
 
-    load      either API's messages become turns, with each result beside its call
-    recall    the replies among them are matched with stored ones, or read from their markup
-    steps     the history mode is applied, and whatever an API forbids is repaired
-    dump      the steps become either API's messages
+    pairing   each result is put beside its call, while a protocol loads the request
+    recall    the replies among the turns are matched with stored ones, or read from their markup
+    steps     the history mode is applied, and whatever model APIs forbid is repaired
+    rebuild   all of it in order, around the look-up in the store
 
-Every stage notes what it changes. A request with no notes is forwarded as it came.
+No stage changes the request's own turns, so comparing with them tells whether anything changed.
 """

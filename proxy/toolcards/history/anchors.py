@@ -10,28 +10,28 @@ from msgspec.structs import replace
 from toolcards.display.text import common_prefix_length
 from toolcards.history.memory import KeptBlock
 from toolcards.model.cards import Card
-from toolcards.model.turns import Call, Opaque, Part, Words
+from toolcards.model.turns import Call, Opaque, Part, Text
 
 _WORD = re.compile(r"\S+")
 
 
 def weave(
-    text: str, cards: Sequence[Card], blocks: Sequence[KeptBlock] = (), context: str = ""
+    text: str, cards: Sequence[Card], blocks: Sequence[tuple[KeptBlock, Opaque]] = ()
 ) -> list[Part]:
     placed: list[tuple[int, float, Part]] = [
-        (kept.anchor, kept.cards_before - 0.5, Opaque(kept.block, context)) for kept in blocks
+        (kept.anchor, kept.cards_before - 0.5, part) for kept, part in blocks
     ]
     for card in cards:
-        call = Call(card.id, card.name, card.input, backend=True, card=card)
+        call = Call(card.id, card.name, card.input, runner="backend", card=card)
         placed.append((card.anchor, card.index, call))
     parts: list[Part] = []
     done = 0
     for anchor, _, part in sorted(placed, key=lambda entry: entry[:2]):
         if text[done:anchor]:
-            parts.append(Words(text[done:anchor]))
+            parts.append(Text(text[done:anchor]))
         parts.append(part)
         done = anchor
-    return [*parts, Words(text[done:])] if text[done:] else parts
+    return [*parts, Text(text[done:])] if text[done:] else parts
 
 
 def move_anchors(cards: Sequence[Card], old: str, new: str) -> list[Card]:

@@ -6,10 +6,12 @@ The hashes are stored, so how they are computed is part of the store's format.
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from toolcards.jsontext import Json, canonical
-from toolcards.model.cards import CLIENT, Card
+from toolcards.model.cards import Card
+
+_LINEAGE_KEPT = 100
 
 
 class KeptBlock(Struct, frozen=True):
@@ -18,6 +20,8 @@ class KeptBlock(Struct, frozen=True):
     anchor: int
     cards_before: int
     block: Json
+    # The protocol that it is written in.
+    api: str
 
 
 class Remembered(Struct, frozen=True, kw_only=True):
@@ -36,6 +40,15 @@ class Remembered(Struct, frozen=True, kw_only=True):
     # How many stored replies this one stands for, and whether their calls differ.
     alike: int = 1
     varied: bool = False
+    # Who gave it, how it ended, and its place in that backend's session.
+    upstream: str = ""
+    model: str = ""
+    state: str = "done"
+    session: str = ""
+    session_turn: int = 0
+    handle: Json = field(default_factory=dict)
+    # The replies that came before it. None if they were not recorded.
+    lineage: str | None = None
 
 
 def hash_of(*parts: str) -> str:
@@ -43,9 +56,9 @@ def hash_of(*parts: str) -> str:
     return sha256(framed.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-def tenant_of(key: str, user: str) -> str:
-    """Who a reply belongs to. Nothing is restored from another tenant's replies."""
-    return hash_of("scope", key, user)
+def tenant_of(keys: Iterable[str], user: str) -> str:
+    """Who a reply belongs to. Every key counts, since any may be a placeholder that all share."""
+    return hash_of("scope", "\n".join(sorted(set(keys))), user)
 
 
 def text_hash(text: str) -> str:
@@ -66,7 +79,27 @@ def digest(cards: Sequence[Card], blocks: Sequence[KeptBlock]) -> str:
     if not cards and not blocks:
         return ""
     calls = [
-        (card.anchor, card.call, card.state, card.result) if card.dialect != CLIENT else card.extra
+        (card.anchor, card.call, card.state, card.result)
+        if card.runner == "backend"
+        else card.extra
         for card in cards
     ]
     return hash_of(canonical([calls, [kept.block for kept in blocks]]).decode())
+
+
+def lineage(fingerprints: Sequence[str]) -> str:
+    """The latest of a conversation's replies, in short."""
+    return " ".join(one[:8] for one in fingerprints[-_LINEAGE_KEPT:])
+
+
+def descends_from(stored: Remembered, earlier: Sequence[str]) -> bool:
+    """Whether the replies before this one in a request are those that it was made after.
+
+    Some may have been trimmed, unless that leaves several stored replies that would fit.
+    """
+    if stored.lineage is None:
+        return True
+    if stored.alike > 1:
+        return lineage(earlier) == stored.lineage
+    known = iter(stored.lineage.split())
+    return all(one in known for one in lineage(earlier).split())

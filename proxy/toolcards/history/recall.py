@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import count
 from typing import Literal, TypeGuard
 
-from msgspec.structs import replace
+from msgspec import structs
 
 from toolcards import markup
 from toolcards.display import reports_failure
@@ -15,23 +15,15 @@ from toolcards.history import memory
 from toolcards.history.anchors import move_anchors, weave
 from toolcards.history.memory import Remembered
 from toolcards.history.steps import Rules
-from toolcards.jsontext import as_input
 from toolcards.markup import markdown, mindroom
 from toolcards.markup.dialect import Grammar
 from toolcards.markup.scanner import Scanner
-from toolcards.model.cards import (
-    CLIENT,
-    INTERRUPTED,
-    NOT_RUN,
-    CallUpdate,
-    Card,
-    Ledger,
-    State,
-    call_text,
-)
+from toolcards.model.cards import INTERRUPTED, NOT_RUN, Card, State, call_text
+from toolcards.model.events import CallUpdate
+from toolcards.model.ledger import Ledger
 from toolcards.model.limits import Limits
-from toolcards.model.turns import Answer, Call, Change, Message, Opaque, Part, Turn, Words
-from toolcards.protocols.anthropic import blocks
+from toolcards.model.request import Request
+from toolcards.model.turns import Answer, Call, Change, Message, Opaque, Part, Text, Turn
 
 # The dialect of a call that was rebuilt from what a client sent back.
 UNKNOWN = "unknown"
@@ -56,11 +48,13 @@ class Recalled:
     # Calls that the client ran, which the store has not yet seen a result for, each with the id
     # of its reply. Where one stored call stands for several, the last of them counts.
     finished: dict[str, tuple[str, Card]] = field(default_factory=dict)
+    # The last reply as it is stored, if it was recognised and has not been edited.
+    last: Remembered | None = None
 
 
 def prompt_text(turns: Sequence[Turn | Reply]) -> str:
     """What the user said last."""
-    return next((blocks.text_of(turn.content) for turn in reversed(turns) if _is_prompt(turn)), "")
+    return next((turn.text for turn in reversed(turns) if _is_prompt(turn)), "")
 
 
 def _is_prompt(turn: Turn | Reply) -> TypeGuard[Message]:
@@ -75,10 +69,10 @@ def find_replies(turns: list[Turn], tenant: str) -> list[Message | Reply]:
         if isinstance(turn, Message):
             found.append(turn)
             if _is_prompt(turn):
-                prompt = blocks.text_of(turn.content)
+                prompt = turn.text
             continue
         shown = memory.text_hash(turn.text)
-        calls = ((c.id, c.name, as_input(c.arguments) or {}) for c in turn.calls if not c.backend)
+        calls = ((c.id, c.name, c.input) for c in turn.calls if c.runner == "client")
         fingerprint = memory.fingerprint(tenant, memory.text_hash(prompt), shown, calls)
         found.append(Reply(turn, shown, fingerprint, seen[fingerprint]))
         seen[fingerprint] += 1
@@ -91,7 +85,7 @@ def _joined(turns: list[Turn]) -> Iterator[Turn]:
     for turn in turns:
         if isinstance(turn, Answer):
             run.append(turn)
-            if all(call.backend for call in turn.calls):
+            if all(call.runner == "backend" for call in turn.calls):
                 continue
         yield from _join(run)
         run = []
@@ -101,10 +95,11 @@ def _joined(turns: list[Turn]) -> Iterator[Turn]:
 
 
 def _join(run: list[Answer]) -> list[Answer]:
-    if not any(call.backend for answer in run for call in answer.calls):
+    if not any(call.runner == "backend" for answer in run for call in answer.calls):
         return run
     extra = {key: value for answer in run for key, value in answer.extra.items()}
-    return [Answer([part for answer in run for part in answer.parts], extra)]
+    parts = [part for answer in run for part in answer.parts]
+    return [Answer(parts, extra, "".join(answer.reasoning for answer in run))]
 
 
 class Recaller:
@@ -113,13 +108,15 @@ class Recaller:
     def __init__(
         self,
         stored: Iterable[Remembered],
-        conversation: str,
+        request: Request,
         rules: Rules,
         limits: Limits,
         log: list[Change],
     ) -> None:
         self._rules = rules
+        self._protocol = request.protocol
         self._grammar = _grammar(rules.dialects)
+        self._keeps_blocks = request.keeps_blocks
         self._limits = limits
         self._log = log
         self._by_card: dict[str, tuple[Remembered, Card]] = {}
@@ -129,10 +126,9 @@ class Recaller:
             self._by_card.update((card.id, (reply, card)) for card in reply.cards)
         # Replies of other conversations count only for want of its own, as in a forked chat.
         for alike in self._by_fingerprint.values():
-            alike[:] = [one for one in alike if one.conversation == conversation] or alike
+            alike[:] = [one for one in alike if one.conversation == request.conversation] or alike
 
-    def recall(self, found: list[Message | Reply], *, keeps_blocks: bool) -> Recalled:
-        """A client that `keeps_blocks` can return each part of a reply in its place."""
+    def recall(self, found: list[Message | Reply]) -> Recalled:
         recalled = Recalled()
         times = Counter(item.fingerprint for item in found if isinstance(item, Reply))
         for item in found:
@@ -140,15 +136,16 @@ class Recaller:
                 recalled.turns.append(item)
                 continue
             answer, stored = item.answer, self._match(item, times[item.fingerprint])
+            recalled.last = stored if stored and stored.shown == item.shown else None
             if stored:
                 recalled.conversation = stored.conversation
                 done = self._complete_client_calls(answer, stored)
                 recalled.finished.update((card.id, (stored.id, card)) for card in done)
-            if stored and not (keeps_blocks and _came_whole(answer, stored)):
+            if stored and not (self._keeps_blocks and _came_whole(answer, stored, self._protocol)):
                 parts = self._restored(item, stored)
             else:
                 parts = self._as_sent(answer, scan=not stored)
-            recalled.turns.append(Answer(parts, answer.extra))
+            recalled.turns.append(replace(answer, parts=parts))
         return recalled
 
     def _match(self, reply: Reply, times: int) -> Remembered | None:
@@ -157,7 +154,7 @@ class Recaller:
         owners = {self._by_card[card_id][0].id: self._by_card[card_id][0] for card_id in ids}
         if owners:
             return next(iter(owners.values())) if len(owners) == 1 else None
-        if any(call.backend for call in reply.answer.calls):
+        if any(call.runner == "backend" for call in reply.answer.calls):
             return None  # its cards are somebody else's, or were pruned
         alike = self._by_fingerprint.get(reply.fingerprint, [])
         if len(alike) == times > 1 and all(one.alike in (1, times) for one in alike):
@@ -169,44 +166,49 @@ class Recaller:
         """Give the calls their lost fields, and return the cards that now have a result."""
         cards: defaultdict[str | None, list[Card]] = defaultdict(list)
         for card in reversed(stored.cards):
-            if card.dialect == CLIENT:
+            if card.runner == "client":
                 cards[card.tool_use_id].append(card)
         finished = []
         for call in answer.calls:
-            if call.backend or not cards[call.id]:
+            if call.runner == "backend" or not cards[call.id]:
                 continue
             card = call.card = cards[call.id].pop()
             if card.extra.keys() - call.extra.keys():
                 self._log.append(Change("restored", f"Put back the lost fields of {call.id}."))
             if call.result and card.state == "pending":
                 ended = _card_of(call)
-                finished.append(replace(card, state=ended.state, result=ended.result))
+                finished.append(structs.replace(card, state=ended.state, result=ended.result))
         return finished
 
     def _restored(self, reply: Reply, stored: Remembered) -> list[Part]:
         answer = reply.answer
-        cards = [card for card in stored.cards if card.dialect != CLIENT]
-        if not cards and not stored.blocks:
+        cards = [card for card in stored.cards if card.runner == "backend"]
+        blocks = [
+            (kept, replace(self._rules.load_block(kept.block), context=stored.context))
+            for kept in stored.blocks
+            if kept.api == self._rules.api
+        ]
+        if not cards and not blocks:
             return answer.parts
         if reply.shown == stored.shown:
-            parts = weave(stored.text, cards, stored.blocks, stored.context)
-            note = f"Restored {len(cards)} calls and {len(stored.blocks)} blocks from the store."
+            parts = weave(stored.text, cards, blocks)
+            note = f"Restored {len(cards)} calls and {len(blocks)} blocks from the store."
         else:
             parts = weave(answer.text, move_anchors(cards, stored.text, answer.text))
             note = f"Restored {len(cards)} calls from the store into text that was changed."
         self._log.append(Change("restored", note))
         _keep_last_extra(answer.parts, parts)
-        sent = [] if stored.blocks else [p for p in answer.parts if isinstance(p, Opaque)]
-        return [*sent, *parts, *(call for call in answer.calls if not call.backend)]
+        sent = [] if blocks else [p for p in answer.parts if isinstance(p, Opaque)]
+        return [*sent, *parts, *(call for call in answer.calls if call.runner == "client")]
 
     def _as_sent(self, answer: Answer, *, scan: bool) -> list[Part]:
         parts: list[Part] = []
         numbers = count()
         for part in answer.parts:
-            if isinstance(part, Words) and scan:
+            if isinstance(part, Text) and scan:
                 parts += self._read_markup(part, lambda: f"sent_{next(numbers)}")
                 continue
-            if isinstance(part, Call) and part.backend:
+            if isinstance(part, Call) and part.runner == "backend":
                 known = self._by_card.get(part.id)
                 part.card = known[1] if known else _card_of(part)
                 kind: Literal["restored", "converted"] = "restored" if known else "converted"
@@ -214,12 +216,12 @@ class Recaller:
             parts.append(part)
         return parts
 
-    def _read_markup(self, words: Words, mint: Callable[[], str]) -> list[Part]:
-        if not self._grammar.opener.search(words.text):
-            return [words]
+    def _read_markup(self, text: Text, mint: Callable[[], str]) -> list[Part]:
+        if not self._grammar.opener.search(text.text):
+            return [text]
         scanner = Scanner(self._grammar, self._limits.markup_chars)
         ledger = Ledger(mint, self._limits.cards_per_reply)
-        pieces = [*scanner.feed(words.text), *scanner.finish()]
+        pieces = [*scanner.feed(text.text), *scanner.finish()]
         for piece in pieces:
             if isinstance(piece, CallUpdate) and ledger.accepts(piece):
                 ledger.note(piece)
@@ -228,10 +230,10 @@ class Recaller:
         ledger.close()
         found = [piece.raw for piece in pieces if isinstance(piece, CallUpdate)]
         if not ledger.cards or self._is_as_written(found, ledger.cards):
-            return [words]
+            return [text]
         self._log.append(Change("converted", f"Read {len(ledger.cards)} calls from markup."))
         parts = weave(ledger.text, ledger.cards)
-        _keep_last_extra([words], parts)
+        _keep_last_extra([text], parts)
         return parts
 
     def _is_as_written(self, found: list[str], cards: list[Card]) -> bool:
@@ -241,11 +243,11 @@ class Recaller:
         ]
 
 
-def _came_whole(answer: Answer, stored: Remembered) -> bool:
-    """Whether a client of Anthropic's API kept the reply's blocks, and not only some kinds."""
-    if any(call.backend for call in answer.calls):
+def _came_whole(answer: Answer, stored: Remembered, protocol: str) -> bool:
+    """Whether the client kept the reply's blocks, and not only some kinds."""
+    if any(call.runner == "backend" for call in answer.calls):
         return True
-    lost_cards = any(card.dialect not in (CLIENT, blocks.SERVER) for card in stored.cards)
+    lost_cards = any(c.runner == "backend" and c.dialect != protocol for c in stored.cards)
     return not lost_cards and any(isinstance(part, Opaque) for part in answer.parts)
 
 
@@ -258,16 +260,16 @@ def _grammar(dialects: tuple[str, ...]) -> Grammar:
 
 def _keep_last_extra(old: list[Part], new: list[Part]) -> None:
     """A cache breakpoint on the reply's text stays on its last text."""
-    before = [part for part in old if isinstance(part, Words) and "cache_control" in part.extra]
-    after = [part for part in new if isinstance(part, Words) and part.text.strip()]
+    before = [part for part in old if isinstance(part, Text) and "cache_control" in part.extra]
+    after = [part for part in new if isinstance(part, Text) and part.text.strip()]
     if before and after:
         after[-1].extra = {"cache_control": before[-1].extra["cache_control"]}
 
 
 def _card_of(call: Call) -> Card:
     """A card made from what the client sent alone."""
-    arguments = as_input(call.arguments) or {}
-    result = blocks.result_text(call.result.content) if call.result else None
+    arguments = call.input
+    result = call.result.text if call.result else None
     state: State
     if result is None or result == INTERRUPTED:
         state, result = "interrupted", None

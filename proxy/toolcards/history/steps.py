@@ -1,40 +1,42 @@
 """Applying the history mode, and repairing what model APIs refuse.
 
 The outcome is a list of steps. A step is an `Answer` whose calls come last and all have a result,
-an id that is valid and unique, a valid name, and an object for arguments.
+a valid name, and an id that is valid and unique.
 """
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from toolcards.history.memory import hash_of
-from toolcards.jsontext import Json, as_input, canonical, load_object, string
+from toolcards.jsontext import Json, canonical
 from toolcards.markup import write_inline
-from toolcards.model.cards import CLIENT, INTERRUPTED, Card
-from toolcards.model.request import Api
-from toolcards.model.turns import Answer, Call, Change, Mode, Opaque, Part, Result, Turn, Words
-from toolcards.protocols.anthropic import blocks
+from toolcards.model.cards import INTERRUPTED, Card
+from toolcards.model.turns import Answer, Call, Change, Mode, Opaque, Part, Result, Text, Turn
 
-_VALID_ID = {"openai": re.compile(r"(?s).{1,40}"), "anthropic": re.compile(r"[a-zA-Z0-9_-]+")}
-_SHORT_ID = re.compile(r"[a-zA-Z0-9]{9}")
+SHORT_ID = re.compile(r"[a-zA-Z0-9]{9}")
 _NOT_IN_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 _LONGEST_NAME = 64
 
 
 @dataclass(frozen=True)
 class Rules:
-    api: Api
+    """What one upstream asks of a history."""
+
+    api: str
     mode: Mode
     dialects: tuple[str, ...]
-    short_ids: bool = False
+    valid_id: re.Pattern[str]
+    # Reads a block that this API asked to have back.
+    load_block: Callable[[Json], Opaque] = Opaque
+    # Whether the calls that its provider ran go back as the blocks that they came in.
+    takes_call_blocks: bool = False
 
 
-def make_steps(turns: list[Turn], rules: Rules, log: list[Change], source: Api) -> list[Turn]:
-    """`source` is the API that the client wrote in."""
-    repairer = _Repairer(rules, log, source)
-    whole = _whole_server_calls(turns) if rules.api == "anthropic" else set()
+def make_steps(turns: list[Turn], rules: Rules, log: list[Change]) -> list[Turn]:
+    repairer = _Repairer(rules, log)
+    whole = _whole_provider_calls(turns) if rules.takes_call_blocks else set()
     steps: list[Turn] = []
     for turn in turns:
         if not isinstance(turn, Answer):
@@ -42,17 +44,15 @@ def make_steps(turns: list[Turn], rules: Rules, log: list[Change], source: Api) 
             continue
         groups = list(_split(_apply_mode(turn.parts, rules, log, whole), log))
         for parts in groups:
-            step = Answer(parts)
+            step = Answer([repairer.repair(p) if isinstance(p, Call) else p for p in parts])
             if step.calls or parts is groups[-1]:  # DeepSeek wants its reasoning on each tool turn
-                step.extra = turn.extra
-            for call in step.calls:
-                repairer.repair(call)
+                step.extra, step.reasoning = turn.extra, turn.reasoning
             steps.append(step)
     return steps
 
 
-def _whole_server_calls(turns: list[Turn]) -> set[str]:
-    """The calls run by Anthropic that can go back as blocks.
+def _whole_provider_calls(turns: list[Turn]) -> set[str]:
+    """The calls run by the provider that can go back as blocks.
 
     A result may come a reply after its call, so the last reply may also end without one.
     """
@@ -60,59 +60,53 @@ def _whole_server_calls(turns: list[Turn]) -> set[str]:
     whole: set[str] = set()
     for turn in turns:
         for part in turn.parts if isinstance(turn, Answer) else ():
-            if isinstance(part, Opaque) and (owner := _server_call_id(part)) is not None:
-                if not blocks.is_server_result(part.block):
+            if isinstance(part, Opaque) and (owner := part.call_id) is not None:
+                if not part.is_result:
                     uses.add(owner)
-                if owner in uses and (blocks.is_server_result(part.block) or turn is turns[-1]):
+                if owner in uses and (part.is_result or turn is turns[-1]):
                     whole.add(owner)
     return whole
 
 
 def _apply_mode(parts: list[Part], rules: Rules, log: list[Change], whole: set[str]) -> list[Part]:
-    own_form = rules.api == "anthropic" and rules.mode != "off"
-    whole = whole if own_form else set()
     as_cards = {part.card.tool_use_id for part in parts if isinstance(part, Call) and part.card}
     out: list[Part] = []
     number = 0
     for part in parts:
-        if isinstance(part, Opaque) and (owner := _server_call_id(part)) is not None:
-            if owner in whole or (own_form and part.context is None and owner not in as_cards):
+        if isinstance(part, Opaque) and (owner := part.call_id) is not None:
+            if owner in whole or (
+                rules.takes_call_blocks and part.context is None and owner not in as_cards
+            ):
                 out.append(part)
             else:
                 log.append(Change("converted", f"Left out a block of the server call {owner}."))
-        elif not (isinstance(part, Call) and part.backend and part.card):
+        elif not (isinstance(part, Call) and part.runner == "backend" and part.card):
             out.append(part)
-        elif part.card.dialect == blocks.SERVER and part.card.tool_use_id in whole:
+        elif part.card.dialect == rules.api and part.card.tool_use_id in whole:
             continue
         elif rules.mode == "off":
-            if out and isinstance(words := out[-1], Words) and words.text.strip():
-                out[-1] = Words(words.text, {**words.extra, **_breakpoint(part)})
+            if out and isinstance(last := out[-1], Text) and last.text.strip():
+                out[-1] = Text(last.text, {**last.extra, **_breakpoint(part)})
         elif rules.mode == "inline":
             number += 1
             out.append(_Inline(write_inline(part.card, number, rules.dialects), _breakpoint(part)))
         else:
             out.append(_native(part, part.card))
-    had_cards = any(isinstance(part, Call) and part.backend for part in parts)
-    return _merge_words(out) if had_cards else out
+    had_cards = any(isinstance(part, Call) and part.runner == "backend" for part in parts)
+    return _merge_text(out) if had_cards else out
 
 
-def _server_call_id(part: Opaque) -> str | None:
-    if part.block.get("type") in blocks.SERVER_CALLS:
-        return string(part.block, "id")
-    return string(part.block, "tool_use_id") if blocks.is_server_result(part.block) else None
-
-
-class _Inline(Words):
+class _Inline(Text):
     """A call written as text."""
 
 
-def _merge_words(parts: list[Part]) -> list[Part]:
+def _merge_text(parts: list[Part]) -> list[Part]:
     """Join each stretch of text, keeping the boundaries that carry fields of their own."""
     merged: list[Part] = []
     pieces: list[str] = []
     after_fence = False
     for part in parts:
-        if isinstance(part, Words):
+        if isinstance(part, Text):
             fence = isinstance(part, _Inline) and part.text.startswith("```")
             mid_line = bool(pieces) and not pieces[-1].endswith("\n")
             if (fence and mid_line) or (after_fence and not part.text.startswith("\n")):
@@ -123,10 +117,10 @@ def _merge_words(parts: list[Part]) -> list[Part]:
             if not part.extra:
                 continue
         if pieces:
-            merged.append(Words("".join(pieces)))
+            merged.append(Text("".join(pieces)))
             pieces = []
         merged.append(part)
-    return [*merged, Words("".join(pieces))] if pieces else merged
+    return [*merged, Text("".join(pieces))] if pieces else merged
 
 
 def _breakpoint(call: Call) -> Json:
@@ -139,7 +133,7 @@ def _native(call: Call, card: Card) -> Call:
     result = Result("", card.outcome, card.state != "success", _breakpoint(call))
     # MindRoom's ids are counters, and no API issued them.
     issued = card.tool_use_id if card.tool_use_id and not card.tool_use_id.isdigit() else ""
-    return Call(issued, card.name, card.input, result, backend=True)
+    return Call(issued, card.name, card.input, result, runner="backend")
 
 
 def _split(parts: list[Part], log: list[Change]) -> Iterator[list[Part]]:
@@ -148,61 +142,50 @@ def _split(parts: list[Part], log: list[Change]) -> Iterator[list[Part]]:
     for part in parts:
         previous = step[-1] if step else None
         if isinstance(previous, Call) and not isinstance(part, Call):
-            if not previous.backend:
+            if previous.runner == "client":
                 log.append(Change("misplaced_call", f"Ended a message at the call {previous.id}."))
             if _is_blank(part):
                 continue
             yield step
             step = []
-        elif isinstance(part, Call) and part.backend and _is_blank(previous):
+        elif isinstance(part, Call) and part.runner == "backend" and _is_blank(previous):
             step.pop()
         step.append(part)
     yield step
 
 
 def _is_blank(part: Part | None) -> bool:
-    return isinstance(part, Words) and not part.text.strip()
+    return isinstance(part, Text) and not part.text.strip()
 
 
 class _Repairer:
     """Ids are handed out in order, so a step never changes when the conversation grows."""
 
-    def __init__(self, rules: Rules, log: list[Change], source: Api) -> None:
-        self._valid_id = _SHORT_ID if rules.short_ids else _VALID_ID[rules.api]
+    def __init__(self, rules: Rules, log: list[Change]) -> None:
+        self._valid_id = rules.valid_id
         self._log = log
-        self._source = source
         self._used: set[str] = set()
         self._made: Counter[str] = Counter()
 
-    def repair(self, call: Call) -> None:
-        label = call.id or call.name
+    def repair(self, sent: Call) -> Call:
+        call, label = replace(sent), sent.id or sent.name
         if call.result is None:
             self._note(call, Change("missing_result", f"Gave {label} an error result."))
             call.result = Result("", INTERRUPTED, failed=True)
-        if call.card and call.card.dialect == CLIENT:
+        if call.card and call.card.runner == "client":
             call.extra = {**call.card.extra, **call.extra}
-        if call.extra.get("type", "function") in ("function", None):
-            self._repair_function(call, label)
+        name = _NOT_IN_NAME.sub("_", call.name)[:_LONGEST_NAME] or "tool"
+        if name != call.name and call.extra.get("type", "function") in ("function", None):
+            self._note(call, Change("name", f"Renamed the tool of {label} to {name}."))
+            call.name = name
         if call.id in self._used or not self._valid_id.fullmatch(call.id):
             call.id = self._new_id(call)
             self._note(call, Change("id", f"Gave {label} the id {call.id}."))
         self._used.add(call.id)
-
-    def _repair_function(self, call: Call, label: str) -> None:
-        name = _NOT_IN_NAME.sub("_", call.name)[:_LONGEST_NAME] or "tool"
-        if name != call.name:
-            self._note(call, Change("name", f"Renamed the tool of {label} to {name}."))
-            call.name = name
-        if self._source == "openai":
-            valid = isinstance(call.arguments, str) and load_object(call.arguments) is not None
-        else:
-            valid = isinstance(call.arguments, dict)
-        if not valid:
-            self._note(call, Change("arguments", f"Made an object of the arguments of {label}."))
-            call.arguments = as_input(call.arguments) or {}
+        return call
 
     def _new_id(self, call: Call) -> str:
-        seed = hash_of(call.id, call.name, canonical(as_input(call.arguments)).decode())
+        seed = hash_of(call.id, call.name, canonical(call.input).decode())
         while True:
             self._made[seed] += 1
             made = hash_of(seed, str(self._made[seed]))[:9]
@@ -210,5 +193,5 @@ class _Repairer:
                 return made
 
     def _note(self, call: Call, change: Change) -> None:
-        if not call.backend:  # shaping a card is no repair, and has been noted already
+        if call.runner == "client":  # shaping a card is no repair, and has been noted already
             self._log.append(change)

@@ -6,7 +6,8 @@ from toolcards.jsontext import as_input, as_text, dumps, loads, well_formed
 from toolcards.markup.cursor import Cursor, MalformedError, NotMarkupError, Reading
 from toolcards.markup.dialect import Dialect, Form
 from toolcards.markup.html import escape, read_attributes, read_body, unescape
-from toolcards.model.cards import CallUpdate, Card, State
+from toolcards.model.cards import Card, State
+from toolcards.model.events import CallUpdate
 
 NAME = "details"
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from toolcards.jsontext import Json
 from toolcards.markup.cursor import Cursor, Reading
-from toolcards.model.cards import CallUpdate, Card
+from toolcards.model.cards import Card
+from toolcards.model.events import CallUpdate
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from typing import Literal
 
 from toolcards.jsontext import Json, string, well_formed
 from toolcards.markup.dialect import Dialect
-from toolcards.model.cards import CallUpdate, Card, State
+from toolcards.model.cards import Card, State
+from toolcards.model.events import CallUpdate
 
 NAME = "hermes"
 _STATES: dict[str, State | Literal["done"]] = {

@@ -4,7 +4,8 @@ from toolcards.jsontext import as_text
 from toolcards.markup.cursor import Cursor, MalformedError, Reading
 from toolcards.markup.dialect import Dialect, Form
 from toolcards.markup.json_value import fields_of, read_value, update_of
-from toolcards.model.cards import CallUpdate, Card
+from toolcards.model.cards import Card
+from toolcards.model.events import CallUpdate
 
 NAME = "json_tag"
 

@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from toolcards.jsontext import Json, as_input, as_text, loads, well_formed
 from toolcards.markup.cursor import Cursor, MalformedError, Reading
-from toolcards.model.cards import CallUpdate, Card, State
+from toolcards.model.cards import Card, State
+from toolcards.model.events import CallUpdate
 
 MAX_DEPTH = 100
 

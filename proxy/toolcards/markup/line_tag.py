@@ -7,7 +7,8 @@ from toolcards.jsontext import Json, dumps
 from toolcards.markup.cursor import Cursor, MalformedError, Reading
 from toolcards.markup.dialect import Dialect, Form
 from toolcards.markup.json_value import fields_of, read_value, update_of
-from toolcards.model.cards import CallUpdate, Card
+from toolcards.model.cards import Card
+from toolcards.model.events import CallUpdate
 
 NAME = "line_tag"
 _KEYS = ("name:", "args:", "status:", "id:", "result:", "error:")

@@ -9,7 +9,8 @@ from toolcards.display import Display
 from toolcards.markup.arguments import read_arguments
 from toolcards.markup.cursor import END, Cursor, NotMarkupError, Reading
 from toolcards.markup.dialect import Dialect, Form
-from toolcards.model.cards import FINAL, CallUpdate, Card, State
+from toolcards.model.cards import FINAL, Card, State
+from toolcards.model.events import CallUpdate
 
 NAME = "markdown"
 _START = "**🔧 "

@@ -9,7 +9,8 @@ from toolcards.markup.arguments import read_arguments
 from toolcards.markup.cursor import END, Cursor, MalformedError, NotMarkupError, Reading
 from toolcards.markup.dialect import Dialect, Form
 from toolcards.markup.html import escape, read_attributes, read_body, unescape
-from toolcards.model.cards import FINAL, NOT_RUN, CallUpdate, Card
+from toolcards.model.cards import FINAL, NOT_RUN, Card
+from toolcards.model.events import CallUpdate
 
 NAME = "mindroom"
 _INTERRUPTED = "(interrupted)"

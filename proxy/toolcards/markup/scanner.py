@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from toolcards.markup.code import CodeTracker, Span
 from toolcards.markup.cursor import BREAK, END, Cursor, MalformedError, NotMarkupError, Reading
 from toolcards.markup.dialect import Form, Grammar
-from toolcards.model.cards import CallUpdate
+from toolcards.model.events import CallUpdate
 
 Piece = str | CallUpdate
 

@@ -1,34 +1,83 @@
-"""The vocabulary that joins the stages of a reply.
+"""The events of a reply, which belong to no protocol.
 
-An upstream reader yields `Text`, `Report`, `Passthrough`, `Block`, `Flush` and `End`. The pipeline
-takes the markup out of the text and turns calls into `CardUpdate`, and a view writes the rest.
+A decoder makes them from what a backend sends. The pipeline takes the markup out of the text and
+turns each `CallUpdate` into a `CardUpdate`, and an encoder spells the result for a client.
+
+A decoder says everything twice: in these events, and as the `Original` frames. An encoder of the
+upstream's own protocol sends the originals, and any other encoder ignores them.
 """
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from toolcards.jsontext import Json
-from toolcards.model.cards import CallUpdate, Card
+from toolcards.model.cards import Card, Runner, State
 
 
-class Text(Struct, gc=False):
-    """Assistant text.
+class StreamOpened(Struct, frozen=True):
+    """The backend is answering with a stream, so the client's stream can open too."""
 
-    `frame` is the upstream's own chat frame, for as long as it says exactly this text. `rest` is
-    that frame's chunk without the text, if its delta held more than text.
-    """
+
+class Start(Struct, frozen=True):
+    """The upstream's own names for the reply. `original` has them as it spelled them."""
+
+    id: str = ""
+    model: str = ""
+    original: Json = field(default_factory=dict)
+
+
+class TextDelta(Struct, gc=False):
+    """Assistant text. `frame` is the upstream's own frame, if that says exactly this text."""
 
     text: str
     choice: int = 0
     frame: bytes | None = None
-    rest: Json | None = None
 
 
-class Report(Struct, frozen=True):
-    """A call that the upstream reported beside the text."""
+class TextEnd(Struct, frozen=True):
+    """A choice's text has come to a stop, so nothing that is held can still become markup."""
 
-    update: CallUpdate
+    choice: int = 0
+
+
+class ReasoningDelta(Struct, frozen=True, gc=False):
+    text: str
+    choice: int = 0
+
+
+class RefusalDelta(Struct, frozen=True):
+    text: str
+    choice: int = 0
+
+
+class CallDelta(Struct, frozen=True, kw_only=True):
+    """A piece of a call for the client to run. The whole call follows as a `CallUpdate`."""
+
+    # The call's position among those of its choice, from 0.
+    index: int
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+    extra: Json = field(default_factory=dict)
+    choice: int = 0
+
+
+class CallUpdate(Struct, frozen=True, kw_only=True):
+    """One mention of a call. An empty name or a null input keeps what is already known."""
+
+    dialect: str
+    # "done" is an end without a status: the result decides between success and error.
+    state: State | Literal["done"]
+    runner: Runner = "backend"
+    tool_use_id: str | None = None
+    name: str = ""
+    call: str | None = None
+    input: Json | None = None
+    result: str | None = None
+    extra: Json = field(default_factory=dict)
+    # The markup itself, which goes out as text if no card is made of it.
+    raw: str = ""
     choice: int = 0
 
 
@@ -38,34 +87,72 @@ class CardUpdate(Struct, frozen=True):
     choice: int = 0
 
 
-class Passthrough(Struct, frozen=True):
-    """Whatever is neither text nor a card: roles, reasoning, native calls, usage, the finish.
-
-    `chunk` says it as a chat chunk, and `frame` holds that chunk's original bytes. `native` is the
-    Anthropic event that it came from.
-    """
-
-    chunk: Json | None = None
-    frame: bytes | None = None
-    native: Json | None = None
+class NeverRan(CardUpdate, frozen=True):
+    """The reply is ending, and this card is still pending."""
 
 
-class Block(Struct, frozen=True):
-    """A finished content block that the upstream wants back unchanged on the next turn."""
+class Usage(Struct, frozen=True, kw_only=True):
+    """The reply's token counts so far. Input includes what was read from a cache."""
 
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    total_tokens: int | None = None
+    cached_tokens: int | None = None
+    # The upstream's own object, if it has the shape of `public`. It may hold more counts.
+    original: Json | None = None
+
+    def public(self) -> Json:
+        """The counts as they are stored and exported."""
+        if self.original is not None:
+            return self.original
+        prompt, completion = self.input_tokens or 0, self.output_tokens or 0
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": self.total_tokens or prompt + completion,
+            "prompt_tokens_details": {"cached_tokens": self.cached_tokens or 0},
+        }
+
+
+class ProviderData(Struct, frozen=True):
+    """A finished block that an upstream of this `api` wants back unchanged on the next turn."""
+
+    api: str
     block: Json
 
 
-class Flush(Struct, frozen=True):
-    """A choice's text has come to a stop, so nothing that is held can still become markup."""
+class SessionUpdate(Struct, frozen=True):
+    """What the backend needs in order to go on from this reply, such as the reply's id."""
 
-    choice: int = 0
+    handle: Json
+
+
+class Original(Struct, frozen=True):
+    """A frame in the upstream's protocol, with its bytes if they are known."""
+
+    value: Json
+    frame: bytes | None = None
+
+
+class FrameRest(Struct, frozen=True):
+    """The frame of a `TextDelta` whose text the scanner took. It may hold more than that text."""
+
+    frame: bytes
+
+
+class ErrorResponse(Struct, frozen=True):
+    """An upstream's HTTP error, which reaches the client as it came."""
+
+    status: int
+    body: bytes
+    headers: dict[str, str]
 
 
 class Failure(Struct, frozen=True):
     """Why a reply ended early. `body` is the upstream's own error object, if it sent one."""
 
     code: Literal[
+        "upstream_unreachable",
         "upstream_error",
         "upstream_cut",
         "upstream_silent",
@@ -77,15 +164,35 @@ class Failure(Struct, frozen=True):
     ]
     message: str
     body: Json | None = None
+    response: ErrorResponse | None = None
 
 
 class End(Struct, frozen=True):
-    """The last event of every reply. `tail` holds the finish and usage chunks, kept for last."""
+    """The last event of every reply.
+
+    `reason` is "stop", "length", "content_filter", "tool_calls" or an upstream's own word. `tail`
+    holds the frames that tell a client that the reply is over, and so must wait for the store.
+    """
 
     reason: str | None = None
-    usage: Json | None = None
     failure: Failure | None = None
-    tail: tuple[Passthrough, ...] = ()
+    tail: tuple[Original, ...] = ()
 
 
-UpstreamEvent = Text | Report | Passthrough | Block | Flush | End
+Event = (
+    StreamOpened
+    | Start
+    | TextDelta
+    | TextEnd
+    | ReasoningDelta
+    | RefusalDelta
+    | CallDelta
+    | CallUpdate
+    | CardUpdate
+    | Usage
+    | ProviderData
+    | SessionUpdate
+    | Original
+    | FrameRest
+    | End
+)

@@ -1,18 +1,19 @@
-"""A client's request, in the form that every view reads it into."""
+"""A client's request, in the form that every protocol loads it into."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any
 
-from toolcards.jsontext import Json, member, string
-
-Api = Literal["openai", "anthropic"]
+from toolcards.jsontext import Json
+from toolcards.model.turns import Answer, Change, Turn
 
 # Headers that MindRoom takes for its session, and so must reach it unchanged.
 SESSION_HEADERS = ("x-session-id", "x-librechat-conversation-id")
 _CONVERSATION_HEADERS = (*SESSION_HEADERS, "x-conversation-id", "x-openwebui-chat-id")
 _USER_HEADERS = ("x-user-id", "x-librechat-user-id", "x-openwebui-user-id")
 _LONGEST_ID = 256
+# The official SDKs repeat a request that failed unless they are told not to.
+NO_RETRY = {"x-should-retry": "false"}
 
 
 class RequestError(Exception):
@@ -32,6 +33,12 @@ def bad_request(message: str) -> RequestError:
     return RequestError(400, "invalid_request", message)
 
 
+def filled(headers: Mapping[str, str], name: str) -> str | None:
+    """A header's value. Chat clients send a placeholder as it stands if they cannot fill it in."""
+    value = headers.get(name)
+    return None if value is None or value.startswith("{{") else value
+
+
 @dataclass
 class Incoming:
     """What came over HTTP. Header names are in lower case."""
@@ -42,58 +49,77 @@ class Incoming:
     query: Mapping[str, str]
     default_model: str = ""
 
+    def conversation(self, in_body: str = "") -> str:
+        return checked_id("conversation", self._first(_CONVERSATION_HEADERS) or in_body)
+
+    def user(self, in_body: str = "") -> str:
+        return self._first(_USER_HEADERS) or in_body
+
+    def _first(self, names: tuple[str, ...]) -> str:
+        return next(filter(None, (filled(self.headers, name) for name in names)), "")
+
+
+def checked_id(kind: str, value: str) -> str:
+    if len(value) > _LONGEST_ID:
+        raise bad_request(f"The {kind} id is longer than {_LONGEST_ID} characters.")
+    return value
+
 
 @dataclass
-class ChatRequest:
-    # The API that `body` is written in, and its bytes for as long as nothing has changed it.
-    api: Api
-    body: Json
-    raw: bytes | None
+class Tool:
+    """A tool that the client offers to run. Without a schema, it is built into the client's API."""
+
+    name: str
+    description: str = ""
+    schema: Json | None = None
+    original: Json = field(default_factory=dict)
+
+
+@dataclass
+class Settings:
+    """How to generate. The values are the client's, and it is for the upstream to judge them."""
+
+    max_tokens: Any = None
+    temperature: Any = None
+    top_p: Any = None
+    stop: Any = None
+    reasoning_effort: Any = None
+    # The JSON schema that the reply must follow.
+    schema: Any = None
+    # "auto", "none" or "required", and the one tool that is required, if any.
+    tool_choice: str = ""
+    required_tool: str = ""
+    parallel_calls: bool = True
+    choices: Any = 1
+    # The end user, as the body names them.
+    user: str = ""
+    # Whether the reply has to carry token counts although the client did not ask for them.
+    needs_usage: bool = False
+    # The body's other fields, among which an upstream may find settings of its own.
+    extra: Json = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class Request:
     model: str
     stream: bool
+    turns: list[Turn] = field(default_factory=list)
+    tools: list[Tool] = field(default_factory=list)
+    settings: Settings = field(default_factory=Settings)
     conversation: str = ""
     user: str = ""
     # A title or the like, which is no turn of the conversation.
     task: bool = False
-    # Ids of calls that the view knows to be cards, although they do not look it.
-    card_ids: set[str] = field(default_factory=set)
+    # Whether the client always sends the whole chat. Others may send only the new message.
+    whole_chat: bool = False
+    # Whether the client can send each part of a reply back in its place.
+    keeps_blocks: bool = False
+    # The client's protocol, the body in it, and the body's bytes if it is as it came.
+    protocol: str
+    body: Json = field(default_factory=dict)
+    raw: bytes | None = None
+    # What had to be repaired for the body's messages to become `turns`.
+    repairs: list[Change] = field(default_factory=list)
 
-
-def read_request(
-    incoming: Incoming, api: Api, body: Json | None = None, conversation: str = ""
-) -> ChatRequest:
-    """Check a request. A view that has rewritten the client's body passes the new one."""
-    raw = incoming.raw if body is None else None
-    body = incoming.body if body is None else body
-    messages = body.get("messages")
-    if not isinstance(messages, list) or not messages:
-        raise bad_request("`messages` must be a list with at least one message.")
-    for number, message in enumerate(messages):
-        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
-            raise bad_request(f"`messages[{number}]` must be an object with a `role`.")
-    if not body.get("model") and incoming.default_model:
-        body, raw = {**body, "model": incoming.default_model}, None
-    if not string(body, "model"):
-        raise bad_request("The request names no `model`, and no `default_model` is configured.")
-    if not isinstance(body.get("stream"), bool | None):
-        raise bad_request("`stream` must be true or false.")
-    user = string(body, "user") or string(member(body, "metadata"), "user_id")
-    request = ChatRequest(
-        api,
-        body,
-        raw,
-        model=body["model"],
-        stream=bool(body.get("stream")),
-        conversation=_first(incoming.headers, _CONVERSATION_HEADERS) or conversation,
-        user=_first(incoming.headers, _USER_HEADERS) or user,
-    )
-    for name in ("model", "conversation"):
-        if len(getattr(request, name)) > _LONGEST_ID:
-            raise bad_request(f"The {name} id is longer than {_LONGEST_ID} characters.")
-    return request
-
-
-def _first(headers: Mapping[str, str], names: tuple[str, ...]) -> str:
-    # LibreChat sends a placeholder as it stands when it has no value for it.
-    values = (headers.get(name, "") for name in names)
-    return next((value for value in values if value and not value.startswith("{{")), "")
+    def call_ids(self) -> list[str]:
+        return [call.id for turn in self.turns if isinstance(turn, Answer) for call in turn.calls]

@@ -1,15 +1,22 @@
-"""A conversation in a form that belongs to neither API. `extra` keeps fields that are not known."""
+"""A conversation in a form that belongs to no protocol.
+
+`extra` and `original` keep what the client wrote beyond the neutral fields. They go only to an
+upstream that speaks the client's protocol.
+"""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from toolcards.jsontext import Json
-from toolcards.model.cards import Card
+from toolcards.jsontext import Json, as_text, string
+from toolcards.model.cards import Card, Runner
 
 Mode = Literal["inline", "native", "off"]
+SYSTEM_ROLES = ("system", "developer")
 
 
 class Change(NamedTuple):
+    """A note on what was done to a history, for the viewer and the metrics."""
+
     kind: Literal[
         "restored",
         "converted",
@@ -29,40 +36,77 @@ class Change(NamedTuple):
 
 
 @dataclass
-class Words:
+class Text:
     text: str
     extra: Json = field(default_factory=dict)
 
 
 @dataclass
+class Attachment:
+    kind: Literal["image", "audio", "file"]
+    # A data, http or https URL. The proxy never fetches it.
+    url: str = ""
+    name: str = ""
+    file_id: str = ""
+    original: Json = field(default_factory=dict)
+
+
+@dataclass
 class Opaque:
-    """Any other part of an assistant message. `context` is what it was bound to, if stored."""
+    """A part that only its own protocol understands."""
 
     block: Json
+    # What it says, for a protocol that cannot take the block.
+    text: str = ""
+    # What it was bound to, if it comes from the store.
     context: str | None = None
+    # If the block is half of a call that the provider ran: that call's id, and which half.
+    call_id: str | None = None
+    is_result: bool = False
+    # On both halves, the call as any other protocol takes it.
+    call: "Call | None" = None
+
+
+Content = Text | Attachment | Opaque
 
 
 @dataclass
 class Result:
     call_id: str
-    content: Any
+    content: str | list[Content]
     failed: bool = False
     extra: Json = field(default_factory=dict)
+
+    @property
+    def text(self) -> str:
+        """What is not plain text is serialised."""
+        if isinstance(self.content, str):
+            return self.content
+        return "\n".join(map(_spelled, self.content))
+
+
+def _spelled(part: Content) -> str:
+    if isinstance(part, Text):
+        return part.text
+    if isinstance(part, Opaque):
+        return part.text or as_text(part.block)
+    return as_text(part.original or {"type": part.kind, "url": part.url})
 
 
 @dataclass
 class Call:
     id: str
     name: str
-    arguments: Any
+    input: Json
     result: Result | None = None
     extra: Json = field(default_factory=dict)
-    # Whether the backend ran it. Otherwise the client did.
-    backend: bool = False
-    card: Card | None = None
+    runner: Runner = "client"
+    # `input` as the client spelled it, if it sent text.
+    arguments: str = ""
+    card: Card | None = field(default=None, compare=False)
 
 
-Part = Words | Opaque | Call
+Part = Content | Call
 
 
 @dataclass
@@ -71,10 +115,12 @@ class Answer:
 
     parts: list[Part]
     extra: Json = field(default_factory=dict)
+    # For a protocol that takes reasoning as plain text.
+    reasoning: str = ""
 
     @property
     def text(self) -> str:
-        return "".join(part.text for part in self.parts if isinstance(part, Words))
+        return "".join(part.text for part in self.parts if isinstance(part, Text))
 
     @property
     def calls(self) -> list[Call]:
@@ -83,12 +129,21 @@ class Answer:
 
 @dataclass
 class Message:
-    """Any other message. A `synthetic` one was made here, and nobody typed it."""
+    """Any other message. A `synthetic` one was not among the client's messages."""
 
     role: str
-    content: Any
+    parts: list[Content]
     extra: Json = field(default_factory=dict)
     synthetic: bool = False
+    original: Json | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join(
+            part.text if isinstance(part, Text) else string(part.block, "text")
+            for part in self.parts
+            if not isinstance(part, Attachment)
+        )
 
 
 Turn = Message | Answer

@@ -17,7 +17,9 @@ from starlette.types import ASGIApp
 
 from toolcards.config.keys import Keys
 from toolcards.config.model import Config, ConfigError
-from toolcards.server.app import open_app
+from toolcards.model.limits import Limits
+from toolcards.process.app import open_app
+from toolcards.server.client_socket import ClientSocket
 
 log = logging.getLogger("toolcards")
 
@@ -49,11 +51,11 @@ def address_of(listener: socket.socket) -> str:
 class Server(uvicorn.Server):
     """Serves until `should_exit` is set. Signals are left to the caller."""
 
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, limits: Limits | None = None) -> None:
         super().__init__(
             uvicorn.Config(
                 app,
-                http="httptools",
+                http=ClientSocket.with_limits(limits or Limits()),
                 ws="none",
                 lifespan="off",
                 interface="asgi3",
@@ -98,7 +100,7 @@ async def serve(
     AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
     AppStatus.should_exit = False
     async with open_app(config, keys) as app:
-        server, flights = Server(app.asgi()), app.services.flights
+        server, streams = Server(app.asgi(), config.limits), app.services.streams
         serving = asyncio.create_task(server.serve([listener]))
         serving.add_done_callback(lambda _: stop.asked.set())
         gc.freeze()  # what is loaded by now lives for good, and need not be searched again
@@ -106,10 +108,10 @@ async def serve(
         ready()
         await stop.asked.wait()
         # The port stays open meanwhile: replies that are under way still need the relay.
-        if len(flights):
+        if len(streams):
             seconds = config.limits.drain_seconds
-            log.info("Stopping. %d open streams have %g seconds to finish.", len(flights), seconds)
-        if late := await flights.drain(lambda: stop.hurried):
+            log.info("Stopping. %d open streams have %g seconds to finish.", len(streams), seconds)
+        if late := await streams.drain(lambda: stop.hurried):
             log.warning("Interrupted %d streams that did not finish in time.", late)
         AppStatus.should_exit = server.should_exit = True
         await serving

@@ -1,43 +1,110 @@
-"""What every upstream's reader has in common."""
+"""The base of the decoders: from the body of an HTTP response to events.
+
+A body is an event stream or one JSON document. Some backends do not stream, and either kind may
+come under a wrong content type, so the first bytes decide.
+"""
 
 from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
+from dataclasses import dataclass
 
-from toolcards.jsontext import Json, as_text, load_object, string, well_formed
+from toolcards.jsontext import Json, as_text, load_object, loads, string, well_formed
 from toolcards.markup.dialect import Grammar
-from toolcards.model.events import End, Failure, Passthrough, Text, UpstreamEvent
+from toolcards.model.events import End, Event, Failure, Original, StreamOpened, TextDelta
+from toolcards.protocols import sse
+
+_BLANK = BOM_UTF8 + b" \t\r\n"
+_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
+_LONGEST_FIELD = max(map(len, _FIELDS))
+CUT = Failure("upstream_cut", "The upstream closed the connection before the reply was complete.")
 
 
-class Reader(ABC):
-    """Turns one reply's frames into events. `envelope` is shared with the view's writer."""
+@dataclass(frozen=True)
+class Expected:
+    """What a request says of its reply."""
 
-    def __init__(self, envelope: Json, grammar: Grammar) -> None:
-        self.envelope = envelope
-        self.grammar = grammar
-        # How many choices the request asked for.
-        self.choices_asked = 1
+    choices: int = 1
+    # The tools that the client offered to run, and the calls that the history already has.
+    client_tools: frozenset[str] = frozenset()
+    earlier_calls: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class DecoderOptions:
+    grammar: Grammar
+    frame_bytes: int
+    expected: Expected = Expected()
+
+
+class Decoder(ABC):
+    """Decodes one reply. `End` is the last event that it gives, and `finish` always leads to it."""
+
+    def __init__(self, options: DecoderOptions) -> None:
+        self.options = options
+        self.ended = self.succeeded = False
         self.reason: str | None = None
-        self.usage: Json | None = None
-        self.tail: list[Passthrough] = []
+        self.tail: list[Original] = []
+        self._frames = sse.Decoder(options.frame_bytes)
+        self._content_type = sse.MEDIA_TYPE
+        # The body so far, less its leading blanks, until it turns out to be a stream.
+        self._opening: bytearray | None = bytearray()
+        self._blanks = 0
         self._halves: dict[int, str] = {}
 
     @abstractmethod
-    def read(self, name: str, data: bytes, frame: bytes | None) -> list[UpstreamEvent]: ...
+    def read_frame(self, name: str, data: bytes, frame: bytes | None) -> list[Event]: ...
 
-    @abstractmethod
-    def read_whole(self, reply: Json) -> list[UpstreamEvent]:
-        """Read a reply that the backend sent in one piece although it was asked to stream."""
+    def read_document(self, reply: Json) -> list[Event]:
+        """Read a reply that came in one piece."""
+        error = reply.get("error")
+        return self.close(reported(error) if error else invalid("JSON that is not a reply"))
 
     @property
     def complete(self) -> bool:
         """Whether the backend has said that the reply is over, so that a cut loses nothing."""
         return self.reason is not None
 
-    def close(self, failure: Failure | None = None) -> list[UpstreamEvent]:
+    def open(self, content_type: str) -> list[Event]:
+        """The response's headers have come."""
+        self._content_type = content_type
+        return [StreamOpened()] if self._labelled_stream else []
+
+    def feed(self, data: bytes) -> list[Event]:
+        if self._opening is not None:
+            return self._feed_opening(self._opening, data)
+        try:
+            frames = self._frames.feed(data)
+        except sse.FrameTooLargeError as error:
+            return self._read(error.frames) + self.finish(self._too_large())
+        if len(frames) == 1 and not self.ended:
+            return self.read_frame(*frames[0])
+        return self._read(frames)
+
+    def finish(self, failure: Failure | None = None) -> list[Event]:
+        """No more will be fed. That is a cut, unless the reply was complete."""
+        if self.ended:
+            return []
+        opening, self._opening = self._opening, None
+        if opening is not None and not failure:
+            if opening.startswith(b"{"):
+                reply = load_object(bytes(opening))
+                what = "a body that is neither an event stream nor a JSON object"
+                return self.close(invalid(what)) if reply is None else self.read_document(reply)
+            if not self._labelled_stream:
+                failure = self._not_a_reply()
+        events = self._read([frame for frame in self._frames.finish() if _is_whole(frame[1])])
+        if self.ended:
+            return events
+        if self.complete and not (failure and failure.code == "internal_error"):
+            return events + self.close()
+        return events + self.close(failure or CUT)
+
+    def close(self, failure: Failure | None = None) -> list[Event]:
         """The last events of the reply, ending in `End`."""
-        lone: list[UpstreamEvent] = [Text("\ufffd", choice) for choice in self._halves]
+        self.ended, self.succeeded = True, not failure
+        lone: list[Event] = [TextDelta("\ufffd", choice) for choice in self._halves]
         self._halves.clear()
-        tail = () if failure else tuple(self.tail)
-        return [*lone, End(self.reason, self.usage, failure, tail)]
+        return [*lone, End(self.reason, failure, () if failure else tuple(self.tail))]
 
     def whole_characters(self, text: str, choice: int = 0) -> str:
         """Keep the first half of a surrogate pair until its second half comes."""
@@ -45,6 +112,46 @@ class Reader(ABC):
         if "\ud800" <= text[-1:] <= "\udbff":
             text, self._halves[choice] = text[:-1], text[-1]
         return well_formed(text)
+
+    @property
+    def _labelled_stream(self) -> bool:
+        return self._content_type.lower().startswith(sse.MEDIA_TYPE)
+
+    def _feed_opening(self, opening: bytearray, data: bytes) -> list[Event]:
+        kept = data if opening else data.lstrip(_BLANK)
+        self._blanks += len(data) - len(kept)
+        opening += kept
+        is_document = opening.startswith(b"{")
+        if max(self._blanks, len(opening) if is_document else 0) > self.options.frame_bytes:
+            return self.finish(self._too_large())
+        if is_document or len(opening) < (1 if self._labelled_stream else _LONGEST_FIELD):
+            return []
+        if self._labelled_stream and opening.startswith(b"<"):
+            return self.finish(invalid("a page of markup and not a chat reply. Check its URL"))
+        if not (self._labelled_stream or opening.startswith(_FIELDS)):
+            return self.finish(self._not_a_reply())
+        self._opening = None
+        events = self.feed(bytes(opening))
+        return events if self._labelled_stream else [StreamOpened(), *events]
+
+    def _read(self, frames: list[sse.Frame]) -> list[Event]:
+        return [event for frame in frames if not self.ended for event in self.read_frame(*frame)]
+
+    def _not_a_reply(self) -> Failure:
+        return invalid(f"{well_formed(self._content_type)} and not a chat reply. Check its URL")
+
+    def _too_large(self) -> Failure:
+        limit = self.options.frame_bytes
+        message = f"The upstream sent a frame over limits.frame_bytes ({limit})."
+        return Failure("frame_too_large", message)
+
+
+def _is_whole(data: bytes) -> bool:
+    """Whether a last frame lacks nothing but its blank line."""
+    try:
+        return data.strip() == sse.DONE_DATA or isinstance(loads(data), dict | list)
+    except ValueError:
+        return False
 
 
 def parse_frame(data: bytes) -> Json | None:

@@ -1,4 +1,4 @@
-"""The two halves of a view: reading its client's request, and writing the reply for it."""
+"""The base of the encoders: from the events of a reply to what a client reads."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -7,23 +7,40 @@ from dataclasses import dataclass
 from toolcards.display import ToolStyle
 from toolcards.jsontext import Json
 from toolcards.model.cards import Card
-from toolcards.model.events import CardUpdate, End, Passthrough, Text
-from toolcards.model.request import Api, ChatRequest, Incoming, read_request
+from toolcards.model.events import (
+    CallDelta,
+    CardUpdate,
+    End,
+    Event,
+    FrameRest,
+    NeverRan,
+    Original,
+    ReasoningDelta,
+    RefusalDelta,
+    Start,
+    TextDelta,
+    Usage,
+)
 from toolcards.protocols import sse
 
 
-@dataclass
-class Setting:
-    """What a writer knows of its reply before the first event."""
+@dataclass(frozen=True)
+class EncoderOptions:
+    """What an encoder knows of its reply before the first event."""
 
-    # The id, object, created and model of a chat chunk. The upstream's own replace them in place.
-    envelope: Json
-    upstream_api: Api
+    # Unique to this reply, which the id that the upstream gives it may not be.
+    token: str
+    created: int
+    model: str
+    stream: bool
+    upstream_api: str
     styles: Mapping[str, ToolStyle]
 
 
-class Writer(ABC):
-    """Writes one reply. Each method returns the bytes to send, which may be none.
+class Encoder(ABC):
+    """Encodes one reply. Each method returns the bytes to send, which may be none.
+
+    For a client that does not stream there are none, and the events build the `document`.
 
     A card gets one update with `new` set, and exactly one in a final state or else `never_ran`.
     Both may be the same update. Nothing follows `end`.
@@ -32,55 +49,79 @@ class Writer(ABC):
     heartbeat = sse.HEARTBEAT
     headers: Mapping[str, str] = {}
 
-    def __init__(self, setting: Setting) -> None:
-        self.setting = setting
+    def __init__(self, options: EncoderOptions) -> None:
+        self.options = options
+        self.usage: Usage | None = None
+
+    def encode(self, event: Event) -> bytes:
+        if type(event) is TextDelta:
+            return self.text(event)
+        match event:
+            case Original():
+                return self.original(event)
+            case ReasoningDelta():
+                return self.reasoning(event)
+            case NeverRan():
+                return self.never_ran(event)
+            case CardUpdate():
+                run_by_client = event.card.runner == "client"
+                return (
+                    self.client_call(event.card, event.choice)
+                    if run_by_client
+                    else self.card(event)
+                )
+            case CallDelta():
+                return self.call_delta(event)
+            case FrameRest():
+                return self.frame_rest(event)
+            case RefusalDelta():
+                return self.refusal(event)
+            case Start():
+                return self.start(event)
+            case Usage():
+                self.usage = event
+            case End():
+                return self.end(event)
+        return b""
 
     @abstractmethod
-    def text(self, event: Text) -> bytes: ...
+    def start(self, event: Start) -> bytes: ...
+
+    @abstractmethod
+    def text(self, event: TextDelta) -> bytes: ...
+
+    @abstractmethod
+    def reasoning(self, event: ReasoningDelta) -> bytes: ...
+
+    @abstractmethod
+    def refusal(self, event: RefusalDelta) -> bytes: ...
 
     @abstractmethod
     def card(self, update: CardUpdate) -> bytes: ...
 
     @abstractmethod
-    def other(self, event: Passthrough) -> bytes: ...
-
-    @abstractmethod
     def end(self, end: End) -> bytes: ...
 
     def never_ran(self, update: CardUpdate) -> bytes:
-        """The reply is ending, and this card is still pending."""
         return b""
 
-    def client_call(self, card: Card) -> bytes:
-        """A whole call for the client to run. Its pieces have already gone through `other`."""
+    def call_delta(self, event: CallDelta) -> bytes:
+        return b""
+
+    def client_call(self, card: Card, choice: int) -> bytes:
+        """A whole call for the client to run, after its deltas."""
+        return b""
+
+    def original(self, event: Original) -> bytes:
+        return b""
+
+    def frame_rest(self, event: FrameRest) -> bytes:
         return b""
 
     def shown(self, choice: int) -> str | None:
         """The text that the client got, if that differs from the reply's own."""
         return None
 
-    def assemble(self, stream: bytes) -> Json:
-        """The reply as one document, from all that this writer wrote. For `stream: false`."""
+    def document(self) -> Json:
+        """The reply so far, for a client that does not stream."""
         raise NotImplementedError(f"{type(self).__name__} only streams")
-
-
-class View(ABC):
-    name: str
-
-    def read(self, incoming: Incoming) -> ChatRequest:
-        return read_request(incoming, "openai")
-
-    @abstractmethod
-    def writer(self, request: ChatRequest, setting: Setting) -> Writer: ...
-
-    def sample_request(self) -> ChatRequest:
-        """A request such as this view's client sends, for replaying a reply without one."""
-        return ChatRequest("openai", {"messages": []}, None, model="replay", stream=True)
-
-    def error(self, status: int, code: str, message: str) -> Json:
-        """The body of an error response that the proxy itself gives."""
-        return error_body(code, message)
-
-
-def error_body(code: str, message: str) -> Json:
-    return {"error": {"message": message, "type": "toolcards_error", "code": code}}

@@ -1,4 +1,4 @@
-"""The base of the views whose replies are a row of parts: text, reasoning and tool calls.
+"""The base of the encoders whose replies are a row of parts: text, reasoning and tool calls.
 
 One part is open at a time. It opens with its first character, so that none is empty, and closes
 when something else begins. A call that the client runs is held until the reply has ended well,
@@ -9,44 +9,51 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Literal
 
-from toolcards.jsontext import member, objects, string
 from toolcards.model.cards import FINAL, ID_PREFIX, Card
-from toolcards.model.events import CardUpdate, End, Failure, Passthrough, Text
-from toolcards.protocols.encoder import Setting, Writer
-from toolcards.protocols.openai_chat.chunks import reasoning_of
+from toolcards.model.events import (
+    CardUpdate,
+    End,
+    Failure,
+    ReasoningDelta,
+    RefusalDelta,
+    Start,
+    TextDelta,
+)
+from toolcards.protocols.encoder import Encoder, EncoderOptions
 
 Kind = Literal["text", "reasoning"]
-# A finish reason of chat completions. It is "tool_calls" only if the client has calls to run.
+# Why the reply ended. It is "tool_calls" only if the client has calls to run.
 Finish = Literal["stop", "length", "content_filter", "tool_calls"]
 
 _CUT_SHORT: dict[str | None, Finish] = {"length": "length", "content_filter": "content_filter"}
 
 
-class PartsWriter(Writer):
+class PartsEncoder(Encoder):
     """Decides what happens when. A subclass spells it in its protocol, in the `write_` methods."""
 
-    def __init__(self, setting: Setting, taken_ids: Iterable[str] = ()) -> None:
+    def __init__(self, options: EncoderOptions, taken_ids: Iterable[str] = ()) -> None:
         """`taken_ids` are those of the calls that the client already has."""
-        super().__init__(setting)
-        # Unique to this reply, which the id that the upstream puts in its place may not be.
-        self.token = string(setting.envelope, "id").removeprefix("chatcmpl-")
+        super().__init__(options)
+        self.token = options.token
+        self.model = options.model
         self.begun = False
         self.open_kind: Kind | None = None
         self._taken_ids = set(taken_ids)
         self._unfinished: dict[str, Card] = {}
         self._client_calls: list[Card] = []
 
-    def text(self, event: Text) -> bytes:
-        before = self.other(Passthrough(event.rest)) if event.rest else b""
-        return before + self.say("text", event.text)
+    def start(self, event: Start) -> bytes:
+        self.model = event.model or self.model
+        return self.begin()
 
-    def other(self, event: Passthrough) -> bytes:
-        out = self.begin()
-        for choice in objects((event.chunk or {}).get("choices")):
-            delta = member(choice, "delta")
-            out += self.say("reasoning", reasoning_of(delta))
-            out += self.say("text", string(delta, "refusal"))
-        return out
+    def text(self, event: TextDelta) -> bytes:
+        return self.say("text", event.text)
+
+    def reasoning(self, event: ReasoningDelta) -> bytes:
+        return self.say("reasoning", event.text)
+
+    def refusal(self, event: RefusalDelta) -> bytes:
+        return self.say("text", event.text)
 
     def card(self, update: CardUpdate) -> bytes:
         card, out = update.card, self.begin()
@@ -64,14 +71,12 @@ class PartsWriter(Writer):
         # Without a result the call would spin for ever, or the client would run it.
         return self.write_result(update.card)
 
-    def client_call(self, card: Card) -> bytes:
+    def client_call(self, card: Card, choice: int) -> bytes:
         self._client_calls.append(card)
         return b""
 
     def end(self, end: End) -> bytes:
-        # A finish chunk can carry the last of the reasoning.
-        out = [self.begin(), *(self.other(Passthrough(last.chunk)) for last in end.tail)]
-        out.append(self.close_part())
+        out = [self.begin(), self.close_part()]
         if end.failure:
             return b"".join([*out, self.write_failure(end.failure)])
         finish = _CUT_SHORT.get(end.reason, "tool_calls" if self._client_calls else "stop")

@@ -1,8 +1,21 @@
-"""The reader for each API."""
+"""Every protocol. One has an API towards upstreams, a view towards clients, or both."""
 
-from toolcards.model.request import Api
-from toolcards.protocols.anthropic.decoder import MessagesReader
-from toolcards.protocols.decoder import Reader
-from toolcards.protocols.openai_chat.decoder import ChatReader
+from toolcards.protocols.ag_ui.view import AgUiView
+from toolcards.protocols.ai_sdk.view import AiSdkView
+from toolcards.protocols.anthropic.api import MessagesApi
+from toolcards.protocols.anthropic.view import AnthropicView
+from toolcards.protocols.api import Api
+from toolcards.protocols.openai_chat.api import ChatApi
+from toolcards.protocols.view import View
 
-READERS: dict[Api, type[Reader]] = {"openai": ChatReader, "anthropic": MessagesReader}
+_SIDES: tuple[Api | View, ...] = (
+    ChatApi(),
+    MessagesApi(),
+    AnthropicView(),
+    AiSdkView(),
+    AgUiView(),
+)
+
+APIS = {side.name: side for side in _SIDES if isinstance(side, Api)}
+# The views of chat completions are in `clients`.
+PROTOCOL_VIEWS = tuple(side for side in _SIDES if isinstance(side, View))

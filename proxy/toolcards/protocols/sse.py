@@ -6,6 +6,8 @@ from typing import Any
 
 from toolcards.jsontext import Json, dumps, load_object
 
+MEDIA_TYPE = "text/event-stream"
+DONE_DATA = b"[DONE]"
 DONE = b"data: [DONE]\n\n"
 HEARTBEAT = b": keep-alive\n\n"
 _PLAIN_FRAMES = re.compile(rb"(?:data: .*+\n\n)++")
@@ -23,6 +25,11 @@ class FrameTooLargeError(Exception):
 
 def encode(value: Any) -> bytes:
     return b"data: " + dumps(value) + b"\n\n"
+
+
+def data_of(frame: bytes) -> bytes:
+    """The data of a frame that is one plain `data:` line."""
+    return frame[len(b"data: ") :]
 
 
 class Decoder:

@@ -1,33 +1,27 @@
-"""One reply from end to end, without I/O: the upstream's bytes go in and the client's come out.
+"""From a backend's events to a client's, without I/O: markup leaves the text, and calls get cards.
 
 Every way in which a reply can end goes through `_end`. It releases held text and closes open
-cards, so that no view has to remember to.
+cards, so that no encoder has to remember to.
 """
 
 from collections.abc import Callable
 
 from toolcards.history.memory import KeptBlock
-from toolcards.jsontext import load_object, loads
+from toolcards.markup.dialect import Grammar
 from toolcards.markup.scanner import Piece, Scanner
-from toolcards.model.cards import CLIENT, CallUpdate, Ledger
 from toolcards.model.events import (
-    Block,
+    CallUpdate,
     CardUpdate,
     End,
-    Failure,
-    Flush,
-    Passthrough,
-    Report,
-    Text,
-    UpstreamEvent,
+    Event,
+    FrameRest,
+    NeverRan,
+    ProviderData,
+    TextDelta,
+    TextEnd,
 )
+from toolcards.model.ledger import Ledger
 from toolcards.model.limits import Limits
-from toolcards.protocols import sse
-from toolcards.protocols.decoder import Reader, invalid
-from toolcards.protocols.encoder import Writer
-from toolcards.protocols.openai_chat.chunks import without_text
-
-_CUT = Failure("upstream_cut", "The upstream closed the connection before the reply was complete.")
 
 
 class Choice:
@@ -40,144 +34,77 @@ class Choice:
 
 
 class Pipeline:
-    __slots__ = (
-        "_decoder",
-        "_limits",
-        "_mint",
-        "_reader",
-        "choices",
-        "closing",
-        "end",
-        "updates",
-        "writer",
-    )
+    __slots__ = ("_ended", "_grammar", "_limits", "_mint", "choices")
 
-    def __init__(
-        self, reader: Reader, writer: Writer, limits: Limits, mint: Callable[[], str]
-    ) -> None:
-        self.writer = writer
+    def __init__(self, grammar: Grammar, limits: Limits, mint: Callable[[], str]) -> None:
         self.choices: dict[int, Choice] = {}
-        # Card changes that the caller has not collected yet.
-        self.updates: list[CardUpdate] = []
-        # Once `end` is set, `closing` holds the final frames. They are returned by no method, so
-        # that the caller can store the reply before it sends them.
-        self.end: End | None = None
-        self.closing = b""
-        self._reader = reader
+        self._grammar = grammar
         self._limits = limits
         self._mint = mint
-        self._decoder = sse.Decoder(limits.frame_bytes)
+        self._ended = False
         self._choice(0)
 
-    def feed(self, data: bytes) -> bytes:
-        try:
-            frames = self._decoder.feed(data)
-        except sse.FrameTooLargeError as error:
-            return self._read(error.frames) + self.finish(self.too_large())
-        if len(frames) == 1 and self.end is None:
-            return self._write(self._reader.read(*frames[0]))
-        return self._read(frames)
-
-    def feed_whole(self, body: bytes) -> bytes:
-        """Take a reply that came as one JSON document."""
-        if len(body) > self._limits.frame_bytes:
-            return self.finish(self.too_large())
-        if (reply := load_object(body)) is None:
-            return self.finish(invalid("a body that is neither an event stream nor a JSON object"))
-        return self._write(self._reader.read_whole(reply))
-
-    def finish(self, failure: Failure | None = None) -> bytes:
-        """End the reply because no more will be fed. That is a cut, unless it was complete."""
-        whole = [
-            frame
-            for frame in self._decoder.finish()
-            if frame[1].strip() == b"[DONE]" or load_object(frame[1]) is not None
-        ]
-        out = self._read(whole)
-        if self.end is not None:
-            return out
-        if self._reader.complete and not (failure and failure.code == "internal_error"):
-            return out + self._write(self._reader.close())
-        return out + self._write(self._reader.close(failure or _CUT))
-
-    def too_large(self) -> Failure:
-        message = f"The upstream sent a frame over limits.frame_bytes ({self._limits.frame_bytes})."
-        return Failure("frame_too_large", message)
-
-    def _read(self, frames: list[sse.Frame]) -> bytes:
-        read, write = self._reader.read, self._write
-        return b"".join([write(read(*frame)) for frame in frames if self.end is None])
+    def feed(self, events: list[Event]) -> list[Event]:
+        """The events for the client. Nothing follows the first `End`."""
+        if len(events) == 1 and type(events[0]) is TextDelta and not self._ended:
+            return self._text(events[0])
+        return [out for event in events if not self._ended for out in self._event(event)]
 
     def _choice(self, index: int) -> Choice:
         if index not in self.choices:
-            scanner = Scanner(self._reader.grammar, self._limits.markup_chars)
+            scanner = Scanner(self._grammar, self._limits.markup_chars)
             self.choices[index] = Choice(scanner, Ledger(self._mint, self._limits.cards_per_reply))
         return self.choices[index]
 
-    def _write(self, events: list[UpstreamEvent]) -> bytes:
-        if len(events) == 1 and type(events[0]) is Text:
-            return self._text(events[0])
-        return b"".join([self._event(event) for event in events if self.end is None])
-
-    def _event(self, event: UpstreamEvent) -> bytes:
+    def _event(self, event: Event) -> list[Event]:
         match event:
-            case Text():
+            case TextDelta():
                 return self._text(event)
-            case Passthrough():
-                return self.writer.other(event)
-            case Report(update, index):
-                return self._pieces(self._choice(index).scanner.report(update), index)
-            case Flush(index):
+            case CallUpdate():
+                return self._pieces(self._choice(event.choice).scanner.report(event), event.choice)
+            case TextEnd(index):
                 return self._pieces(self._choice(index).scanner.finish(), index)
-            case Block(block):
+            case ProviderData(api, block):
                 choice = self.choices[0]
-                choice.blocks.append(
-                    KeptBlock(choice.ledger.anchor, len(choice.ledger.cards), block)
-                )
-                return b""
+                ledger = choice.ledger
+                choice.blocks.append(KeptBlock(ledger.anchor, len(ledger.cards), block, api))
+                return []
             case End():
                 return self._end(event)
+        return [event]
 
-    def _text(self, event: Text) -> bytes:
+    def _text(self, event: TextDelta) -> list[Event]:
         choice = self.choices.get(event.choice) or self._choice(event.choice)
         scanner, text = choice.scanner, event.text
         if not (text and scanner.plain) or scanner.notable(text):
             pieces = scanner.feed(text)
             if pieces != [text]:
-                rest = without_text(loads(event.frame[6:])) if event.frame else event.rest
-                before = self.writer.other(Passthrough(rest)) if rest else b""
-                return before + self._pieces(pieces, event.choice)
+                events = self._pieces(pieces, event.choice)
+                return [FrameRest(event.frame), *events] if event.frame else events
         choice.ledger.pieces.append(text)
-        return self.writer.text(event)
+        return [event]
 
-    def _pieces(self, pieces: list[Piece], index: int) -> bytes:
+    def _pieces(self, pieces: list[Piece], index: int) -> list[Event]:
         ledger = self.choices[index].ledger
-        out = []
+        events: list[Event] = []
         for piece in pieces:
             if isinstance(piece, CallUpdate) and ledger.accepts(piece):
                 if noted := ledger.note(piece):
-                    out.append(self._card(CardUpdate(*noted, index)))
+                    events.append(CardUpdate(*noted, index))
             elif text := piece if isinstance(piece, str) else piece.raw:
                 ledger.pieces.append(text)
-                out.append(self.writer.text(Text(text, index)))
-        return b"".join(out)
+                events.append(TextDelta(text, index))
+        return events
 
-    def _card(self, update: CardUpdate) -> bytes:
-        self.updates.append(update)
-        if update.card.dialect == CLIENT:
-            return self.writer.client_call(update.card)
-        return self.writer.card(update)
-
-    def _end(self, end: End) -> bytes:
-        out = []
+    def _end(self, end: End) -> list[Event]:
+        self._ended = True
+        events: list[Event] = []
         for index, choice in self.choices.items():
-            out.append(self._pieces(choice.scanner.finish(), index))
-            out += (self._card(CardUpdate(card, False, index)) for card in choice.ledger.close())
-            out += (
-                self.writer.never_ran(CardUpdate(card, False, index))
+            events += self._pieces(choice.scanner.finish(), index)
+            events += (CardUpdate(card, False, index) for card in choice.ledger.close())
+            events += (
+                NeverRan(card, False, index)
                 for card in choice.ledger.cards
-                if card.state == "pending" and card.dialect != CLIENT
+                if card.state == "pending" and card.runner == "backend"
             )
-        self.end = end
-        self.closing = self.writer.end(end)
-        return b"".join(out)
+        return [*events, end]

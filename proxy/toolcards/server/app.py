@@ -2,31 +2,24 @@
 
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from toolcards.clients.librechat.route import open_librechat
-from toolcards.clients.registry import CHAT_VIEWS, OWN_ROUTES
-from toolcards.config.keys import Keys
-from toolcards.config.model import Config
-from toolcards.model.request import RequestError
-from toolcards.protocols.encoder import error_body
+from toolcards.model.request import NO_RETRY, RequestError
+from toolcards.protocols.view import error_body
 from toolcards.server import health
 from toolcards.server.chat import ChatRoute
 from toolcards.server.guard import Guard
 from toolcards.server.http import Http
 from toolcards.server.passthrough import list_models, pass_through
-from toolcards.server.services import Services, open_services
+from toolcards.server.services import Services
 from toolcards.telemetry.logs import log_request
-from toolcards.viewer.app import viewer_app
 
 log = logging.getLogger("toolcards")
 
-_COUNT_TOKENS = "/v1/messages/count_tokens"
 _PROBES: dict[str, Callable[[Services, Http], Awaitable[None]]] = {
     "/healthz": health.healthz,
     "/readyz": health.readyz,
@@ -36,19 +29,25 @@ _PROBES: dict[str, Callable[[Services, Http], Awaitable[None]]] = {
 
 class App:
     def __init__(
-        self, services: Services, guard: Guard, librechat: ChatRoute, relay: ASGIApp
+        self,
+        services: Services,
+        guard: Guard,
+        routes: Mapping[str, ChatRoute],
+        mounts: Mapping[str, ASGIApp],
+        viewer: ASGIApp,
     ) -> None:
+        """`routes` are by the name of their view, and `mounts` serve clients at one path each."""
         self.services = services
         self._guard = guard
-        self._relay = relay
-        self._viewer = viewer_app(services)
-        routes = {view.name: ChatRoute(services, view) for view in CHAT_VIEWS}
-        routes[librechat.view.name] = librechat
-        bases = {f"/{name}/v1/": route for name, route in routes.items()}
-        bases["/v1/"] = routes[services.config.view]
-        self._bases = tuple(bases)
-        self._chats = {f"{base}chat/completions": route for base, route in bases.items()}
-        self._chats.update((path, ChatRoute(services, view)) for path, view in OWN_ROUTES.items())
+        self._mounts = mounts
+        self._viewer = viewer
+        self._views = [route.view for route in routes.values()]
+        self._bases = {f"/{name}/v1/": r for name, r in routes.items() if not r.view.path}
+        self._bases["/v1/"] = routes[services.config.view]
+        self._chats = {f"{base}chat/completions": route for base, route in self._bases.items()}
+        for route in routes.values():
+            paths = filter(None, (route.view.path, route.view.count_path))
+            self._chats.update(dict.fromkeys(paths, route))
 
     def asgi(self) -> ASGIApp:
         if origins := self.services.config.allowed_origins:
@@ -60,7 +59,7 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         http = Http(scope, receive, send)
         path = scope["path"].rstrip("/").replace("//", "/")
-        chat = self._chats.get("/v1/messages" if path == _COUNT_TOKENS else path)
+        chat = self._chats.get(path)
         try:
             await self._route(http, path, chat)
         except RequestError as error:
@@ -68,7 +67,7 @@ class App:
         except Exception:
             log.exception("Request %s failed inside the proxy.", http.id)
             message = f"The proxy failed. Its log has the cause, under request {http.id}."
-            failed = RequestError(500, "internal_error", message, {"x-should-retry": "false"})
+            failed = RequestError(500, "internal_error", message, NO_RETRY)
             await self._refuse(http, chat, failed)
         finally:
             polled = path in _PROBES or (http.status < 400 and _is_viewers(path))
@@ -85,19 +84,19 @@ class App:
             guard.check_client(http)
             if method != "POST":
                 raise RequestError(405, "wrong_method", "Use POST here.", {"allow": "POST"})
-            await (chat.count_tokens(http) if path == _COUNT_TOKENS else chat(http))
+            await (chat.count_tokens(http) if path == chat.view.count_path else chat(http))
         elif path in _PROBES:
             await _PROBES[path](self.services, http)
         elif base := next(filter(path.startswith, self._bases), None):
             guard.check_client(http)
             if path == f"{base}models" and method == "GET":
-                await list_models(self.services, http)
+                await list_models(self.services, http, self._bases[base].view, self._views)
             else:
                 route = http.scope["raw_path"].decode("latin-1").partition("/v1/")[2]
                 await pass_through(self.services, http, route)
-        elif path == "/mcp":
+        elif path in self._mounts:
             guard.check_client(http)
-            await _hand_over(http, self._relay)
+            await _hand_over(http, self._mounts[path])
         elif _is_viewers(path):
             (guard.check_admin if path.startswith("/api/") else guard.check_viewer)(http)
             await _hand_over(http, self._viewer)
@@ -125,12 +124,3 @@ async def _hand_over(http: Http, app: ASGIApp) -> None:
         await http.send(message)
 
     await app(http.scope, http.receive, send)
-
-
-@asynccontextmanager
-async def open_app(config: Config, keys: Keys) -> AsyncIterator[App]:
-    async with (
-        open_services(config, keys) as services,
-        open_librechat(services) as (librechat, relay),
-    ):
-        yield App(services, Guard(config, keys), librechat, relay)

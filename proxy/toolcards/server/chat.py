@@ -1,128 +1,82 @@
-"""A chat request: reading it, rebuilding its history, and setting up the exchange."""
+"""A chat request: loading it, starting its run, and attaching its response."""
 
-import asyncio
-import random
 import time
+from collections.abc import Awaitable
+from functools import partial
 
-from toolcards import markup
-from toolcards.backends.routing import Backend
-from toolcards.jsontext import dumps, loads, without
-from toolcards.model.request import ChatRequest, Incoming, RequestError
-from toolcards.protocols.encoder import Setting, View
-from toolcards.protocols.openai_chat.chunks import new_envelope
-from toolcards.protocols.openai_chat.encoder import ChatWriter
-from toolcards.protocols.registry import READERS
-from toolcards.runs.pipeline import Pipeline
-from toolcards.runs.rebuild import Outgoing, Rebuild
-from toolcards.runs.recording import PROMPT_KEPT, RebuildReport, Recording, mint_card_id
-from toolcards.runs.run import Exchange
+from toolcards.model.request import Incoming, Request
+from toolcards.model.session import Session
+from toolcards.protocols.encoder import Encoder, EncoderOptions
+from toolcards.protocols.view import View
+from toolcards.runs.streams import CLIENT_LEFT, Stream
+from toolcards.runs.turn import Turn, work_on
 from toolcards.server.http import Http
 from toolcards.server.passthrough import forward
+from toolcards.server.response import Response
 from toolcards.server.services import Services
-from toolcards.store.rows import ReplyRow
-
-# A history of more bytes is rebuilt on a thread, so that other streams keep flowing.
-_LARGE_BODY = 256 * 1024
 
 
 class ChatRoute:
-    """Serves one view. A view that needs I/O of its own around a turn overrides `answer`."""
+    """Serves one view. A client that needs I/O of its own around a turn has a subclass."""
 
     def __init__(self, services: Services, view: View) -> None:
         self.services = services
         self.view = view
 
     async def __call__(self, http: Http) -> None:
-        await self.answer(http, *await self._read(http))
+        # In two steps, so that nothing holds the request while its reply streams.
+        await (await self.begin(http, *await self._load(http)))
 
     async def count_tokens(self, http: Http) -> None:
-        """Anthropic's count, of the history that the upstream would really be sent."""
-        request, raw = await self._read(http)
-        backend = await self.services.backends.choose(request.model, http.headers, http.key)
-        if backend.settings.api != "anthropic":
-            message = "This model's upstream speaks chat completions, which cannot count tokens."
-            raise RequestError(404, "not_found", message)
-        outgoing = await self._rebuild(request, backend, http.tenant(request.user), len(raw))
-        body = dumps(without(loads(outgoing.body), "stream", "max_tokens"))
-        await forward(self.services, http, backend, "messages/count_tokens", body)
+        """The count of the history that the upstream would really be sent."""
+        turn = await self._turn(http, *await self._load(http))
+        outgoing = turn.dump(await turn.rebuild_history(), Session())
+        await forward(self.services, http, turn.backend, turn.backend.api.dump_count(outgoing))
 
-    async def _read(self, http: Http) -> tuple[ChatRequest, bytes]:
+    async def begin(self, http: Http, request: Request, received: bytes) -> Awaitable[None]:
+        """Start the reply, and return what waits for its end."""
+        stream = self.services.streams.admit()
+        try:
+            http.socket.on_close(partial(stream.cancel, CLIENT_LEFT))
+            return await self.start(http, await self._turn(http, request, received), stream)
+        except BaseException:
+            stream.close()
+            raise
+
+    async def start(self, http: Http, turn: Turn, stream: Stream) -> Awaitable[None]:
+        history = await turn.rebuild_history()
+        recording = turn.recording(history)
+        response = await self.response(http, turn)
+        run = await turn.prepare(stream, history, recording)
+        http.logged.update(upstream=turn.backend.settings.name, repairs=len(history.changes))
+        run.attach(response, recording)
+        run.start()
+        http.socket.on_close(run.client_left)
+        return response.done
+
+    async def response(self, http: Http, turn: Turn) -> Response:
+        heartbeat_seconds = self.services.config.limits.heartbeat_seconds
+        return Response(http, self.view, self.encoder(turn), heartbeat_seconds)
+
+    def encoder(self, turn: Turn) -> Encoder:
+        request, api, styles = turn.request, turn.backend.api.name, self.services.config.tools
+        options = EncoderOptions(
+            turn.token, int(time.time()), request.model, request.stream, api, styles
+        )
+        return self.view.encoder(request, options)
+
+    async def _load(self, http: Http) -> tuple[Request, bytes]:
         config = self.services.config
         body, raw = await http.json(config.limits)
         incoming = Incoming(body, raw, http.headers, http.query, config.default_model)
-        request = self.view.read(incoming)
+        request = await work_on(raw, lambda: self.view.load_request(incoming))
         if request.task and config.task_model:
-            request.model, request.raw = config.task_model, None
-            request.body = {**request.body, "model": config.task_model}
+            request.model = config.task_model
         http.logged.update(view=self.view.name, model=request.model)
         return request, raw
 
-    async def answer(self, http: Http, request: ChatRequest, received: bytes) -> None:
-        with self.services.flights.admit(http) as flight:
-            exchange = await self.prepare(http, request, received)
-            await exchange.run(flight)
-
-    async def prepare(self, http: Http, request: ChatRequest, received: bytes) -> Exchange:
-        """Everything short of contacting the backend."""
-        services, key = self.services, http.key
-        backend = await services.backends.choose(request.model, http.headers, key)
-        tenant = http.tenant(request.user)
-        outgoing = await self._rebuild(request, backend, tenant, len(received))
-        # Ids in the order of time lie together in the store's indexes. This one is no secret.
-        token = f"{time.time_ns() >> 20:011x}{random.getrandbits(52):013x}"
-        reply = ReplyRow(
-            id=f"reply_{token}",
-            tenant=tenant,
-            user_id=request.user,
-            conversation=outgoing.conversation or f"chat_{token}",
-            model=request.model,
-            view=self.view.name,
-            prompt=outgoing.prompt[:PROMPT_KEPT],
-            context=outgoing.context,
-            started_at=time.time(),
-            owner=services.store.peers.me,
-        )
-        services.activity.note_rebuild(
-            RebuildReport(reply.id, outgoing.changes, received, outgoing.body)
-        )
-        pipeline = self._pipeline(request, backend, token)
-        recording = Recording(reply, outgoing.prompt, pipeline, services.store, services.metrics)
-        headers = {
-            **backend.headers(http.headers, key),
-            **backend.session_headers(http, request, tenant),
-            "content-type": "application/json",
-            "accept": "text/event-stream, application/json",
-            "x-request-id": http.id,
-        }
-        http.logged.update(upstream=backend.settings.name, repairs=len(outgoing.changes))
-        return Exchange(services, self.view, request, backend, headers, outgoing.body, recording)
-
-    async def _rebuild(
-        self, request: ChatRequest, backend: Backend, tenant: str, size: int
-    ) -> Outgoing:
-        store, limits = self.services.store, self.services.config.limits
-        large = size > _LARGE_BODY
-        start = request, backend.settings, tenant
-        rebuild = await asyncio.to_thread(Rebuild, *start) if large else Rebuild(*start)
-        known = await store.recall(
-            tenant, request.conversation, rebuild.card_ids, rebuild.fingerprints
-        )
-        if large:
-            outgoing = await asyncio.to_thread(rebuild.finish, known, limits)
-        else:
-            outgoing = rebuild.finish(known, limits)
-        if outgoing.finished:
-            store.fill_results(outgoing.finished)
-        for change in outgoing.changes:
-            self.services.metrics.history_repairs.labels(change.kind).inc()
-        return outgoing
-
-    def _pipeline(self, request: ChatRequest, backend: Backend, token: str) -> Pipeline:
-        config, upstream = self.services.config, backend.settings
-        envelope = new_envelope(token, int(time.time()), request.model)
-        setting = Setting(envelope, upstream.api, config.tools)
-        writer = ChatWriter(setting) if request.task else self.view.writer(request, setting)
-        reader = READERS[upstream.api](envelope, markup.grammar(upstream.dialects))
-        if isinstance(choices := request.body.get("n"), int) and choices > 1:
-            reader.choices_asked = choices
-        return Pipeline(reader, writer, config.limits, mint_card_id)
+    async def _turn(self, http: Http, request: Request, received: bytes) -> Turn:
+        services, caller = self.services, http.caller
+        backend = await services.backends.choose(request.model, caller)
+        limits = services.config.limits
+        return Turn(services.recorder, limits, backend, caller, request, self.view.name, received)

@@ -41,7 +41,7 @@ class Guard:
             raise RequestError(403, "origin_not_allowed", message)
 
     def check_client(self, http: Http) -> None:
-        if self._keys.clients and not _matches(http.key, self._keys.clients):
+        if self._keys.clients and not _matches(http.caller.key, self._keys.clients):
             message = "The proxy needs one of its client keys, as a bearer token or in x-api-key."
             raise RequestError(401, "invalid_api_key", message, _CHALLENGE)
 
@@ -56,7 +56,7 @@ class Guard:
         self.check_viewer(http)
         if self._foreign_origin(http):
             raise RequestError(403, "origin_not_allowed", "Only the viewer itself may ask this.")
-        if self._keys.admin and not _matches(http.key, [self._keys.admin]):
+        if self._keys.admin and not _matches(http.caller.key, [self._keys.admin]):
             message = "This needs the admin token, as a bearer token."
             raise RequestError(401, "invalid_admin_token", message, _CHALLENGE)
 

@@ -5,16 +5,17 @@ import re
 import time
 import zlib
 from codecs import BOM_UTF8
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from urllib.parse import parse_qsl
 
 from starlette.types import Receive, Scope, Send
 
-from toolcards.history.memory import tenant_of
 from toolcards.jsontext import Json, deeper_than, dumps, loads
+from toolcards.model.caller import Caller
 from toolcards.model.limits import Limits
 from toolcards.model.request import RequestError, bad_request
+from toolcards.server.client_socket import EXTENSION, ClientSocket
 
 _REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
@@ -22,28 +23,28 @@ _REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
 class Http:
     __slots__ = (
         "began",
+        "caller",
         "headers",
         "id",
         "logged",
-        "needs_task",
         "receive",
         "scope",
         "send",
+        "socket",
         "status",
     )
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
         self.receive = receive
-        # A route may replace `send` with a wrapper. If that can wait for anything but the socket,
-        # `needs_task` must say when, since a callback cannot.
         self.send = send
-        self.needs_task: Callable[[], bool] | None = None
+        self.socket: ClientSocket = scope["extensions"][EXTENSION]["socket"]
         self.headers = {
             name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]
         }
         given = self.headers.get("x-request-id", "")
         self.id = given if _REQUEST_ID.fullmatch(given) else f"{random.getrandbits(64):016x}"
+        self.caller = Caller(self.headers, self.id)
         self.began = time.monotonic()
         self.status = 0
         # Fields for this request's log line.
@@ -53,22 +54,6 @@ class Http:
     def query(self) -> dict[str, str]:
         query = self.scope["query_string"]
         return dict(parse_qsl(query.decode("latin-1"))) if query else {}
-
-    @property
-    def keys(self) -> list[str]:
-        """The caller's keys, from whichever headers hold them."""
-        scheme, _, token = self.headers.get("authorization", "").partition(" ")
-        bearer = token.strip() if scheme.lower() == "bearer" else f"{scheme} {token}".strip()
-        sent = self.headers.get("x-api-key"), bearer, self.headers.get("api-key")
-        return [key for key in sent if key]
-
-    @property
-    def key(self) -> str:
-        return next(iter(self.keys), "")
-
-    def tenant(self, user: str) -> str:
-        """Every key counts, since any of them may be a placeholder that all callers share."""
-        return tenant_of("\n".join(sorted(set(self.keys))), user)
 
     async def body(self, limit: int) -> bytes:
         too_large = f"The request body is over limits.request_bytes ({limit})."

@@ -1,45 +1,39 @@
 """The upstream's other routes: `/models`, merged across upstreams, and all the rest unchanged."""
 
+from collections.abc import Iterable
+from contextlib import closing
+from functools import partial
 from urllib.parse import unquote
 
 import aiohttp
 
-from toolcards.backends.routing import SANDBOX, Backend, read_some, returned_headers, unreachable
-from toolcards.jsontext import Json, load_object, string
-from toolcards.model.request import RequestError, bad_request
-from toolcards.server.flights import Flight
+from toolcards.backends.backend import Backend
+from toolcards.backends.http import SANDBOX, HttpBackend, read_some
+from toolcards.jsontext import load_object, string
+from toolcards.model.request import NO_RETRY, RequestError, bad_request
+from toolcards.protocols.api import Outgoing
+from toolcards.protocols.view import View
+from toolcards.runs.streams import CLIENT_LEFT, Stream
 from toolcards.server.http import Http
 from toolcards.server.services import Services
-from toolcards.store.rows import timestamp
 
 _SENT = ("content-type", "accept")
 _RETURNED = ("content-type", "content-disposition", "cache-control")
 
 
-async def list_models(services: Services, http: Http) -> None:
-    backends = services.backends
-    models, listings = await backends.models(http.headers, http.key)
-    first, only = listings[0], backends.all[0].settings
-    for_anthropic = "anthropic-version" in http.headers
-    alone = len(listings) == 1 and not only.models and only.api == "openai" and not for_anthropic
+async def list_models(services: Services, http: Http, view: View, others: Iterable[View]) -> None:
+    """The list is for a client of `view`, unless one of the `others` recognises the client."""
+    models, listings = await services.backends.models(http.caller)
+    first, only = listings[0], services.backends.all[0].settings
+    own = next(filter(None, (other.dump_models(models, http.headers) for other in others)), None)
+    alone = len(listings) == 1 and not only.models and only.api == view.protocol and not own
     failed = not models and all(listing.models is None for listing in listings)
     if (alone or failed) and first.status == 0:
         raise RequestError(502, "upstream_unreachable", first.body.decode())
     if alone or failed:
         await http.respond(first.status, first.body, {**first.headers, **SANDBOX})
-    elif for_anthropic:
-        first_id, last_id = (models[0]["id"], models[-1]["id"]) if models else (None, None)
-        page = {"has_more": False, "first_id": first_id, "last_id": last_id}
-        await http.respond_json(200, {"data": list(map(_anthropic_model, models)), **page})
     else:
-        await http.respond_json(200, {"object": "list", "data": models})
-
-
-def _anthropic_model(model: Json) -> Json:
-    created = model["created"]
-    known = isinstance(created, int) and 0 <= created < 2**32
-    made = timestamp(created if known else 0)
-    return {"type": "model", "display_name": model["id"], "created_at": made, **model}
+        await http.respond_json(200, own or {"object": "list", "data": models})
 
 
 async def pass_through(services: Services, http: Http, route: str) -> None:
@@ -50,51 +44,45 @@ async def pass_through(services: Services, http: Http, route: str) -> None:
     model = unquote(route.removeprefix("models/")) if route.startswith("models/") else ""
     backends = services.backends
     if len(backends.all) > 1 and (model := model or string(load_object(body) or {}, "model")):
-        backend = await backends.choose(model, http.headers, http.key)
+        backend = await backends.choose(model, http.caller)
     else:
         backend = backends.default
-    await forward(services, http, backend, route, body)
+    method, query = http.scope["method"], http.scope["query_string"].decode("latin-1")
+    await forward(services, http, backend, Outgoing(route, body, method, query))
 
 
-async def forward(
-    services: Services, http: Http, backend: Backend, route: str, body: bytes
-) -> None:
-    http.logged["upstream"] = backend.settings.name
-    with services.flights.admit(http) as flight:
+async def forward(services: Services, http: Http, backend: Backend, outgoing: Outgoing) -> None:
+    http.logged["upstream"] = name = backend.settings.name
+    if not (isinstance(backend, HttpBackend) and backend.api.has_other_routes):
+        raise RequestError(404, "not_found", f"The upstream {name} takes chats and nothing else.")
+    outgoing.headers.update((n, http.headers[n]) for n in _SENT if n in http.headers)
+    with closing(services.streams.admit()) as stream:
+        http.socket.on_close(partial(stream.cancel, CLIENT_LEFT))
         try:
-            async with flight.interruptible():
-                await _copy(services, flight, backend, route, body)
-            problem = flight.failure.message if flight.failure else ""
+            async with stream.cancellable():
+                await _copy(http, stream, backend, outgoing, services.config.limits.frame_bytes)
+            problem = stream.cancelled.message if stream.cancelled else ""
         except aiohttp.ClientError as error:
-            problem = unreachable(backend, error)
+            problem = backend.unreachable(error)
             if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
                 raise RequestError(502, "upstream_unreachable", problem) from None
     # Once the response has begun, leaving it unfinished is how the client learns of the failure.
     if problem and not http.status:
-        raise RequestError(502, "upstream_cut", problem, {"x-should-retry": "false"})
+        raise RequestError(502, "upstream_cut", problem, NO_RETRY)
 
 
 async def _copy(
-    services: Services, flight: Flight, backend: Backend, route: str, body: bytes
+    http: Http, stream: Stream, backend: HttpBackend, outgoing: Outgoing, error_bytes: int
 ) -> None:
-    http = flight.http
-    headers = backend.headers(http.headers, http.key)
-    headers.update((name, http.headers[name]) for name in _SENT if name in http.headers)
-    async with services.backends.session.request(
-        http.scope["method"],
-        backend.url(route, http.scope["query_string"].decode("latin-1")),
-        data=body or None,
-        headers=headers,
-        allow_redirects=False,
-    ) as response:
+    async with backend.request(outgoing, http.caller) as response:
         kept = {name: response.headers[name] for name in _RETURNED if name in response.headers}
-        returned = {**returned_headers(response.headers), **kept, **SANDBOX}
+        returned = {**backend.returned(response.headers), **kept, **SANDBOX}
         if not response.ok:
-            said = await read_some(response, services.config.limits.frame_bytes)
+            said = await read_some(response, error_bytes)
             await http.respond(response.status, backend.scrub(said), returned)
             return
         await http.start(response.status, returned)
         async for data in response.content.iter_any():
-            flight.heard = True
+            stream.active = True
             await http.send({"type": "http.response.body", "body": data, "more_body": True})
     await http.send({"type": "http.response.body", "body": b""})

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from toolcards.backends.routing import Backends, new_session
 from toolcards.config.keys import Keys
 from toolcards.config.model import Config
-from toolcards.runs.recording import Activity
-from toolcards.server.flights import Flights
+from toolcards.runs.recording import Activity, Recorder
+from toolcards.runs.streams import Streams
 from toolcards.store.database import open_engine
 from toolcards.store.store import Store
 from toolcards.telemetry.metrics import Metrics
@@ -20,26 +20,33 @@ class Services:
     config: Config
     backends: Backends
     store: Store
-    flights: Flights
+    streams: Streams
     activity: Activity
     metrics: Metrics
+    recorder: Recorder
 
 
 @asynccontextmanager
 async def open_services(config: Config, keys: Keys) -> AsyncIterator[Services]:
     engine = await asyncio.to_thread(open_engine, config.store)
     async with (
-        Store.open(engine, config.limits.store_queue, config.retention_days) as store,
+        Store.open(
+            engine,
+            config.limits.store_queue,
+            config.retention_days,
+            config.limits.store_queue_bytes,
+        ) as store,
         new_session(config) as session,
     ):
-        flights, metrics = Flights(config.limits), Metrics()
-        clock = asyncio.create_task(flights.keep_time())
-        sampling = asyncio.create_task(metrics.keep_sampling(flights, store.queue))
+        streams, metrics = Streams(config.limits), Metrics()
+        clock = asyncio.create_task(streams.run_clock())
+        sampling = asyncio.create_task(metrics.sample_continually(streams, store.queue))
         backends = Backends(config, keys, session)
         try:
-            yield Services(config, backends, store, flights, Activity(), metrics)
+            recorder = Recorder(store, metrics, Activity())
+            yield Services(config, backends, store, streams, recorder.activity, metrics, recorder)
         finally:
             clock.cancel()
             sampling.cancel()
             for backend in backends.all:
-                backend.pool.close()
+                await backend.close()

@@ -1,7 +1,6 @@
 """Replies and cards as they are stored."""
 
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any, Literal
 
 import msgspec
@@ -9,11 +8,17 @@ import sqlalchemy as sa
 from msgspec import Struct
 
 from toolcards.display import ToolStyle
-from toolcards.history.memory import KeptBlock, Remembered
+from toolcards.history.memory import KeptBlock, Remembered, hash_of
 from toolcards.jsontext import Json
+from toolcards.jsontext import timestamp as timestamp
 from toolcards.model.cards import Card
+from toolcards.model.session import Session
 
 ReplyState = Literal["open", "done", "error", "interrupted"]
+# Format 0001 kept the blocks of one API, and did not name it.
+_FIRST_FORMAT = {"api": "anthropic"}
+# What stands for the dialect of a call that the client runs, in the table and in exports.
+_CLIENT = "client"
 _LONGEST_NAME = 512  # PostgreSQL cannot index much more
 
 
@@ -37,16 +42,40 @@ class ReplyRow(Struct, kw_only=True):
     started_at: float
     ended_at: float | None = None
     owner: str | None = None
+    upstream: str = ""
+    session: str = ""
+    session_origin: str = ""
+    session_turn: int = 0
+    session_key: str | None = None
+    handle: Json | None = None
+    lineage: str | None = None
 
     @classmethod
     def of(cls, row: sa.Row[Any]) -> "ReplyRow":
         columns = _columns(row)
         columns["tenant"] = columns["scope"]
-        columns["blocks"] = [KeptBlock(**kept) for kept in columns["blocks"] or ()]
+        columns["blocks"] = [
+            KeptBlock(**{**_FIRST_FORMAT, **kept}) for kept in columns["blocks"] or ()
+        ]
         return cls(**{name: columns[name] for name in cls.__struct_fields__})
 
     def values(self) -> Json:
         return msgspec.structs.asdict(self)
+
+    def in_session(self, session: Session) -> "ReplyRow":
+        if not (session.id and session.turn):
+            return self
+        return msgspec.structs.replace(
+            self,
+            session=session.id,
+            session_origin=session.origin,
+            session_turn=session.turn,
+            session_key=hash_of(self.tenant, self.upstream, session.id),
+        )
+
+    def leave_session(self) -> None:
+        self.session = self.session_origin = ""
+        self.session_turn, self.session_key, self.handle = 0, None, None
 
     def remembered(self, cards: Sequence[Card], alike: int = 1, varied: bool = False) -> Remembered:
         return Remembered(
@@ -61,6 +90,13 @@ class ReplyRow(Struct, kw_only=True):
             blocks=self.blocks or (),
             alike=alike,
             varied=varied,
+            upstream=self.upstream,
+            model=self.model,
+            state=self.state,
+            session=self.session,
+            session_turn=self.session_turn,
+            handle=self.handle or {},
+            lineage=self.lineage,
         )
 
 
@@ -86,9 +122,14 @@ class CardRow(Struct, frozen=True):
             input=columns["input"],
             result=columns["result"],
             dialect=columns["dialect"],
+            runner="client" if columns["dialect"] == _CLIENT else "backend",
             extra=columns["extra"] or {},
         )
         return cls(card, *(columns[name] for name in cls.__struct_fields__[1:]))
+
+    @property
+    def dialect(self) -> str:
+        return _CLIENT if self.card.runner == "client" else self.card.dialect
 
     def values(self) -> Json:
         card = self.card
@@ -105,7 +146,7 @@ class CardRow(Struct, frozen=True):
             "call_text": card.call,
             "input": card.input,
             "result": card.result,
-            "dialect": card.dialect,
+            "dialect": self.dialect,
             "extra": card.extra or None,
             "started_at": self.started_at,
             "duration": self.duration,
@@ -115,7 +156,7 @@ class CardRow(Struct, frozen=True):
         """The card as the API and the export give it."""
         return {
             **self.card.public(styles),
-            "dialect": self.card.dialect,
+            "dialect": self.dialect,
             "reply_id": self.reply_id,
             "conversation": self.conversation,
             "model": self.model,
@@ -127,7 +168,3 @@ class CardRow(Struct, frozen=True):
 def _columns(row: sa.Row[Any]) -> Json:
     """Several times quicker than reading each column by its name."""
     return dict(zip(row._fields, row, strict=True))
-
-
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"

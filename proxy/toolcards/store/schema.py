@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from toolcards.jsontext import dumps, loads, well_formed
 
-VERSION = "0001"
+VERSION = "0002"
 VERSION_TABLE = "toolcards_version"
 
 _ESCAPED = re.compile("\uffff(.)", re.DOTALL)
@@ -75,6 +75,23 @@ replies = sa.Table(
     sa.Column("ended_at", sa.Double),
     # The process that is writing the reply. Null once it has ended.
     sa.Column("owner", sa.Text),
+    # Empty in a reply of format 0001.
+    sa.Column("upstream", AnyText, nullable=False, server_default=""),
+    sa.Column("session", AnyText, nullable=False, server_default=""),
+    sa.Column("session_origin", sa.Text, nullable=False, server_default=""),
+    sa.Column("session_turn", sa.Integer, nullable=False, server_default="0"),
+    # A hash of the tenant, the upstream and the session. Null if the turn is in no session.
+    sa.Column("session_key", sa.Text),
+    sa.Column("handle", JsonText),
+    sa.Column("lineage", sa.Text),
+    sa.Index(
+        "toolcards_replies_session",
+        "session_key",
+        "session_turn",
+        unique=True,
+        sqlite_where=sa.text("session_key IS NOT NULL"),
+        postgresql_where=sa.text("session_key IS NOT NULL"),
+    ),
     sa.Index("toolcards_replies_fingerprint", "fingerprint", "digest", "conversation", "seq"),
     sa.Index("toolcards_replies_conversation", "conversation", "seq"),
     sa.Index(

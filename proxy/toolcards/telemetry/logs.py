@@ -5,8 +5,7 @@ import re
 import sys
 import time
 
-from toolcards.jsontext import Json, dumps
-from toolcards.store.rows import timestamp
+from toolcards.jsontext import Json, dumps, timestamp
 
 _BARE = re.compile(r"[\w./:@-]+", re.ASCII)
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")

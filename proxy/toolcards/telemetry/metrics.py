@@ -6,6 +6,7 @@ is scraped adds all the files up.
 
 import asyncio
 import os
+from collections.abc import Sized
 
 from prometheus_client import (
     CollectorRegistry,
@@ -17,7 +18,6 @@ from prometheus_client import (
 )
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from toolcards.server.flights import Flights
 from toolcards.store.queue import WriteQueue
 
 FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
@@ -64,17 +64,17 @@ class Metrics:
         self._store_dropped = counter("store_dropped", "Writes that the store will never get.")
         self._dropped = 0
 
-    def sample(self, flights: Flights, queue: WriteQueue) -> None:
+    def sample(self, streams: Sized, queue: WriteQueue) -> None:
         """Read the levels when they are wanted, so that no request pays for keeping them."""
-        self._open_streams.set(len(flights))
+        self._open_streams.set(len(streams))
         self._store_queue.set(len(queue))
         self._store_dropped.inc(queue.dropped - self._dropped)
         self._dropped = queue.dropped
 
-    async def keep_sampling(self, flights: Flights, queue: WriteQueue) -> None:
+    async def sample_continually(self, streams: Sized, queue: WriteQueue) -> None:
         """A worker's levels have to be fresh when another worker is scraped."""
         while self._shared:
-            self.sample(flights, queue)
+            self.sample(streams, queue)
             await asyncio.sleep(_SAMPLE_SECONDS)
 
     def exposition(self) -> bytes:

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from toolcards.jsontext import dumps
 from toolcards.model.request import RequestError
-from toolcards.protocols.encoder import error_body
+from toolcards.protocols.view import error_body
 from toolcards.server.services import Services
 from toolcards.store.database import StoreError
 from toolcards.viewer.api import Api

@@ -15,10 +15,9 @@ import sqlalchemy as sa
 from toolcards.clients.librechat.load import LibreChatRequest
 from toolcards.history.memory import hash_of
 from toolcards.jsontext import dumps
-from toolcards.model.request import RequestError
+from toolcards.model.request import NO_RETRY, RequestError
 from toolcards.store import facts
 from toolcards.store.database import StoreError
-from toolcards.store.rows import ReplyRow
 from toolcards.store.schema import replies
 from toolcards.store.store import Store
 
@@ -38,11 +37,11 @@ class Claim(NamedTuple):
     marked: bool
 
     @classmethod
-    def of(cls, request: LibreChatRequest, reply: ReplyRow) -> "Claim":
+    def of(cls, request: LibreChatRequest, tenant: str, reply_id: str) -> "Claim":
         """A loop over the user's own tools has one message id, and other messages at each step."""
         messages = dumps(request.body["messages"]).decode()
-        key = hash_of(reply.tenant, request.conversation, request.message_id, reply.model, messages)
-        return cls(key, reply.id, bool(request.message_id))
+        key = hash_of(tenant, request.conversation, request.message_id, request.model, messages)
+        return cls(key, reply_id, bool(request.message_id))
 
 
 class Claims:
@@ -61,7 +60,7 @@ class Claims:
                 self._here.pop(claim.key, None)  # it is another replica's, which may yet release it
         if holder:
             message = f"{await self._fate_of(holder)}. {_ADVICE}"
-            raise RequestError(409, "already_sent", message, {"x-should-retry": "false"})
+            raise RequestError(409, "already_sent", message, NO_RETRY)
 
     async def release(self, claim: Claim) -> None:
         """The backend ran nothing, so a retry is welcome."""

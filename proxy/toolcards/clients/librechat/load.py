@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from toolcards.clients.librechat import calls
 from toolcards.jsontext import Json, as_input, as_text, member, objects, string, without
 from toolcards.model.cards import INTERRUPTED, is_card_id
-from toolcards.model.request import ChatRequest, Incoming, read_request
-from toolcards.protocols.anthropic.blocks import text_of
+from toolcards.model.request import Incoming, Request, filled
+from toolcards.protocols.fields import checked_messages
+from toolcards.protocols.openai_chat import load as chat
+from toolcards.protocols.openai_chat.load import text_of
 
 _GENERIC_PREFIX = calls.GENERIC + calls.DELIMITER
 _TITLE_PROMPTS = (
@@ -18,8 +20,8 @@ _TITLE_PROMPTS = (
 _RETOLD = "[Previous tool interaction]"
 
 
-@dataclass
-class LibreChatRequest(ChatRequest):
+@dataclass(kw_only=True)
+class LibreChatRequest(Request):
     # The relay's name in LibreChat, or empty if the request does not offer it.
     server: str = ""
     # The relay's tools that LibreChat knows.
@@ -30,29 +32,30 @@ class LibreChatRequest(ChatRequest):
     follow_up: bool = False
 
 
-def read(incoming: Incoming) -> LibreChatRequest:
-    request = LibreChatRequest(**vars(read_request(incoming, "openai")))
-    body, message_id = request.body, incoming.headers.get("x-message-id", "")
-    request.message_id = "" if message_id.startswith("{{") else message_id
+def load_request(incoming: Incoming) -> LibreChatRequest:
+    body, sent = incoming.body, checked_messages(incoming.body)
     tools = objects(body.get("tools"))
     servers = _relay_servers(tools)
+    if servers:
+        body = _with_tools(body, [tool for tool in tools if _server(tool) not in servers])
+    card_ids = {
+        string(call, "id")
+        for message in sent
+        for call in objects(message.get("tool_calls"))
+        if is_card_id(string(call, "id")) or _server(call) in servers
+    }
+    retold = _retold_calls([*servers, calls.SERVER])
+    messages = [_cleaned(message, card_ids, retold) for message in sent]
+    cleaned = {**body, "messages": messages} if servers or messages != sent else None
+    request = LibreChatRequest(**vars(chat.load_request(incoming, cleaned, card_ids)))
     if servers:
         request.server = servers[0]
         names = (_name(tool).partition(calls.DELIMITER) for tool in tools)
         request.offered = frozenset(name for name, _, server in names if server == request.server)
-        body = _with_tools(body, [tool for tool in tools if _server(tool) not in servers])
-    request.card_ids = {
-        string(call, "id")
-        for message in body["messages"]
-        for call in objects(message.get("tool_calls"))
-        if is_card_id(string(call, "id")) or _server(call) in servers
-    }
-    request.follow_up = _is_follow_up(body["messages"], request.card_ids)
-    request.task = not (request.stream or servers) and _asks_for_title(body["messages"])
-    retold = _retold_calls([*servers, calls.SERVER])
-    messages = [_cleaned(message, request.card_ids, retold) for message in body["messages"]]
-    if servers or messages != body["messages"]:
-        request.body, request.raw = {**body, "messages": messages}, None
+    request.whole_chat = True
+    request.message_id = filled(incoming.headers, "x-message-id") or ""
+    request.follow_up = _is_follow_up(sent, card_ids)
+    request.task = not (request.stream or servers) and _asks_for_title(sent)
     return request
 
 

@@ -23,7 +23,7 @@ class RelayApp:
     """The SDK takes seconds to import, so it starts with the first request that needs it."""
 
     def __init__(self, services: Services, relay: Relay, names: Names) -> None:
-        self._flights = services.flights
+        self._streams = services.streams
         self._heartbeat_seconds = services.config.limits.heartbeat_seconds
         self._relay = relay
         self._names = names
@@ -43,7 +43,7 @@ class RelayApp:
                 beating = asyncio.create_task(self._beat(send))
 
         self._relay.in_use = True
-        with self._flights.hold():
+        with self._streams.hold():
             manager = await self._started()
             try:
                 await manager.handle_request(scope, receive, send_and_keep_alive)

@@ -93,7 +93,7 @@ class Names:
         self._store.queue.submit(lambda c: facts.release(c, *_INTRODUCING, card_id, QUIET_SECONDS))
 
 
-class Introductions:
+class NameLearner:
     """The names that LibreChat comes to know during one reply."""
 
     def __init__(self, names: Names, relay: Relay) -> None:

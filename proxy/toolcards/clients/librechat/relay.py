@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 
 from toolcards.clients.librechat.calls import FAILED, write_result
 from toolcards.clients.librechat.view import LibreChatView
-from toolcards.model.cards import CLIENT, FINAL, Card, is_card_id
-from toolcards.server.flights import Flights
+from toolcards.model.cards import FINAL, Card, is_card_id
+from toolcards.runs.streams import Streams
 from toolcards.store import facts
 from toolcards.store.database import StoreError
 from toolcards.store.rows import CardRow, ReplyRow
@@ -40,11 +40,11 @@ class _Slot:
 
 
 class Relay:
-    def __init__(self, store: Store, flights: Flights) -> None:
+    def __init__(self, store: Store, streams: Streams) -> None:
         # Whether any MCP client has come. Until then, nothing need wait for one.
         self.in_use = False
         self._store = store
-        self._flights = flights
+        self._streams = streams
         self._slots: dict[str, _Slot] = {}
 
     def open(self, card: Card) -> None:
@@ -125,14 +125,14 @@ class Relay:
                             continue
                     elif clock() - missing_since > ARRIVAL_SECONDS:
                         return UNKNOWN
-                if self._flights.overdue.is_set():
+                if self._streams.overdue.is_set():
                     return _STOPPED
                 await _set_within(changed, pause)
                 pause = min(pause * 2, _LONGEST_POLL_SECONDS)
 
 
 def _is_relayed(row: CardRow, reply: ReplyRow) -> bool:
-    return reply.view == LibreChatView.name and row.card.dialect != CLIENT
+    return reply.view == LibreChatView.name and row.card.runner == "backend"
 
 
 async def _set_within(event: asyncio.Event, seconds: float) -> bool:

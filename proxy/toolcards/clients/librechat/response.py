@@ -1,80 +1,121 @@
-"""One reply's stream on its way to LibreChat, with the two things that take waiting.
+"""One reply on its way to LibreChat, with the two things that take waiting.
 
 A card gets its real name where that is safe, and an error lets the cards' results go first.
 """
 
 import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from starlette.types import Message, Send
-
-from toolcards.clients.librechat.encoder import RelayWriter
-from toolcards.clients.librechat.names import Introductions, Names
+from toolcards.clients.librechat import calls
+from toolcards.clients.librechat.encoder import RelayEncoder
+from toolcards.clients.librechat.names import NameLearner, Names
 from toolcards.clients.librechat.relay import Relay
-from toolcards.model.cards import Card
-from toolcards.runs.pipeline import Pipeline
+from toolcards.model.cards import FINAL
+from toolcards.model.events import CardUpdate, End, Event, NeverRan, TextDelta
+from toolcards.protocols.encoder import Encoder
+from toolcards.protocols.view import View
+from toolcards.server.http import Http
+from toolcards.server.response import Response
 
-# Together these are shorter than the time that a stopping proxy leaves for last words.
+# Together these are shorter than the time that a stopping proxy leaves for its last frames.
 COLLECTION_SECONDS = 2.0
 SHOWING_SECONDS = 0.5
 
+# Called with the end and whether the backend was reached, ahead of a status other than 200.
+BeforeError = Callable[[End, bool], Awaitable[None]]
 
-class RelayStream:
-    """Stands in for the request's ASGI `send`."""
+
+class ClaimedResponse(Response):
+    """Settles its turn's claim ahead of an error's status, which a retry may follow at once."""
+
+    before_error: BeforeError
+
+    async def conclude(self, end: End, *, reached: bool) -> None:
+        if end.failure and not self.has_stream:
+            await self.before_error(end, reached)
+        await super().conclude(end, reached=reached)
+
+
+class RelayResponse(ClaimedResponse):
+    encoder: RelayEncoder
 
     def __init__(
-        self, send: Send, pipeline: Pipeline, writer: RelayWriter, relay: Relay, names: Names
+        self,
+        http: Http,
+        view: View,
+        encoder: Encoder,
+        heartbeat_seconds: float,
+        relay: Relay,
+        names: Names,
     ) -> None:
-        self._send = send
-        self._pipeline = pipeline
-        self._unnamed = writer.unnamed
+        super().__init__(http, view, encoder, heartbeat_seconds)
         self._relay = relay
         self._names = names
-        self._introductions = Introductions(names, relay)
+        self._learner = NameLearner(names, relay)
         self._card_ids: list[str] = []
-        # A write that is called off comes again at the reply's end, and must not repeat its start.
-        self._sent = 0
-        writer.opened, writer.settled = self._opened, relay.settle
+        # From a card whose name LibreChat does not know yet, all events wait here in their order.
+        self._delayed: deque[Event] = deque()
 
-    async def __call__(self, message: Message) -> None:
-        if self.may_wait() and (body := message.get("body")):
-            await self._name_cards(body)
-            if not message.get("more_body"):
-                await self._let_results_go_first(body)
-            message = {**message, "body": body[self._sent :]}
-        await self._send(message)
-        self._sent = 0
+    def send(self, events: list[Event]) -> bool:
+        if len(events) == 1 and type(events[0]) is TextDelta and not self._delayed:
+            return super().send(events)
+        ready = []
+        for event in events:
+            if isinstance(event, CardUpdate) and event.card.runner == "backend":
+                self._tell_relay(event)
+            if self._delayed or self._unknown_name(event):
+                self._delayed.append(event)
+            else:
+                ready.append(event)
+        return super().send(ready) and not self._delayed
 
-    def may_wait(self) -> bool:
-        return bool(self._unnamed or self._sent or self._pipeline.end)
+    async def drain(self) -> None:
+        await self.flush()
+        await super().drain()
 
-    def close(self) -> None:
-        self._introductions.close()
-        self._relay.close(self._card_ids)
+    async def flush(self) -> None:
+        if self._delayed and self.has_stream:
+            await self.open()
+        while self._delayed:
+            event = self._delayed[0]
+            if isinstance(event, CardUpdate) and (name := self._unknown_name(event)):
+                live = self.has_stream and not self.http.socket.closed
+                if live and await self._learner.allows(event.card.id, name):
+                    self.encoder.named_card = event.card.id
+            super().send([self._delayed.popleft()])
 
-    def _opened(self, card: Card) -> None:
-        self._card_ids.append(card.id)
-        self._relay.open(card)
-        self._names.learn(card.name)
+    async def conclude(self, end: End, *, reached: bool) -> None:
+        try:
+            if end.failure and end.failure.code != "client_left" and self.has_stream:
+                await self._let_results_go_first()
+            await super().conclude(end, reached=reached)
+        finally:
+            self._learner.close()
+            self._relay.close(self._card_ids)
 
-    async def _name_cards(self, body: bytes) -> None:
-        while self._unnamed and (at := body.find(self._unnamed[0].frame, self._sent)) >= 0:
-            card = self._unnamed.pop(0)
-            await self._write(body[self._sent : at], at)
-            named = await self._introductions.allows(card.card_id, card.tool)
-            await self._write(card.named_frame if named else card.frame, at + len(card.frame))
+    def _tell_relay(self, update: CardUpdate) -> None:
+        card = update.card
+        if update.new:
+            self._card_ids.append(card.id)
+            self._relay.open(card)
+            self._names.learn(card.name)
+        if card.state in FINAL or isinstance(update, NeverRan):
+            self._relay.settle(card)
 
-    async def _let_results_go_first(self, body: bytes) -> None:
+    def _unknown_name(self, event: Event) -> str:
+        """The name under which this event would show a new card, if LibreChat does not know it."""
+        if not (isinstance(event, CardUpdate) and event.new and event.card.runner == "backend"):
+            return ""
+        name = calls.listed_name(event.card.name)
+        return name if self.encoder.options.stream and name not in self.encoder.offered else ""
+
+    async def _let_results_go_first(self) -> None:
         """At an error frame LibreChat marks every card whose result it lacks as cancelled."""
-        end, closing = self._pipeline.end, self._pipeline.closing
-        failed = end and end.failure and end.failure.code != "client_left"
-        if failed and self._card_ids and self._relay.in_use and body.endswith(closing):
-            await self._write(body[self._sent : -len(closing)], len(body) - len(closing))
+        if self._card_ids and self._relay.in_use:
+            await self.open()
             with suppress(TimeoutError):
                 async with asyncio.timeout(COLLECTION_SECONDS):
                     await self._relay.until_asked(self._card_ids[-1])
             await asyncio.sleep(SHOWING_SECONDS)
-
-    async def _write(self, piece: bytes, sent: int) -> None:
-        await self._send({"type": "http.response.body", "body": piece, "more_body": True})
-        self._sent = sent

@@ -1,28 +1,30 @@
 """LibreChat's route: one backend request for each turn, with the relay at its side."""
 
 import logging
-import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import ExitStack, asynccontextmanager, closing
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
+from functools import partial
 
-from starlette.types import ASGIApp, Message, Send
+from starlette.types import ASGIApp
 
 from toolcards.clients.librechat.claims import Claim, Claims
-from toolcards.clients.librechat.encoder import RelayWriter
+from toolcards.clients.librechat.encoder import RelayEncoder
 from toolcards.clients.librechat.load import LibreChatRequest
 from toolcards.clients.librechat.mcp_server import RelayApp
 from toolcards.clients.librechat.names import Names
 from toolcards.clients.librechat.relay import Relay
-from toolcards.clients.librechat.response import RelayStream
+from toolcards.clients.librechat.response import ClaimedResponse, RelayResponse
 from toolcards.clients.librechat.view import LibreChatView
-from toolcards.model.request import ChatRequest
-from toolcards.protocols import sse
-from toolcards.protocols.openai_chat.chunks import chunk, new_envelope
-from toolcards.protocols.openai_chat.completion import assemble
-from toolcards.runs.run import Exchange
+from toolcards.model.events import End, Start
+from toolcards.model.request import Request
+from toolcards.protocols.encoder import EncoderOptions
+from toolcards.protocols.openai_chat.encoder import ChatEncoder
+from toolcards.runs.recording import may_have_run
+from toolcards.runs.turn import Turn, new_token
 from toolcards.server.chat import ChatRoute
 from toolcards.server.http import Http
+from toolcards.server.response import STREAM_HEADERS, Response
 from toolcards.server.services import Services
 
 log = logging.getLogger("toolcards")
@@ -42,65 +44,53 @@ class LibreChatRoute(ChatRoute):
         self._claims = Claims(services.store)
         self._advised = False
 
-    async def answer(self, http: Http, request: ChatRequest, received: bytes) -> None:
+    async def begin(self, http: Http, request: Request, received: bytes) -> Awaitable[None]:
         assert isinstance(request, LibreChatRequest)
         if request.follow_up:
-            return await _answer_follow_up(http, request)
-        if request.task:
-            return await super().answer(http, request, received)
-        if not request.server and not self._advised:
+            return _answer_follow_up(http, request)
+        if not (request.server or request.task or self._advised):
             self._advised = True
             log.warning(_NO_RELAY)
-        with self.services.flights.admit(http) as flight, ExitStack() as cleanup:
-            exchange = await self.prepare(http, request, received)
-            await self._claim(http, request, exchange)
-            pipeline = exchange.recording.pipeline
-            if isinstance(pipeline.writer, RelayWriter):
-                stream = RelayStream(http.send, pipeline, pipeline.writer, self._relay, self._names)
-                http.send = cleanup.enter_context(closing(stream))
-                http.needs_task = stream.may_wait
-            return await exchange.run(flight)
+        return await super().begin(http, request, received)
 
-    async def _claim(self, http: Http, request: LibreChatRequest, exchange: Exchange) -> None:
-        claim = Claim.of(request, exchange.recording.reply)
+    async def response(self, http: Http, turn: Turn) -> Response:
+        request = turn.request
+        assert isinstance(request, LibreChatRequest)
+        if request.task:
+            return await super().response(http, turn)
+        claim = Claim.of(request, turn.tenant, turn.reply_id)
         await self._claims.take(claim)
+        encoder, heartbeat = self.encoder(turn), self.services.config.limits.heartbeat_seconds
+        response = (
+            RelayResponse(http, self.view, encoder, heartbeat, self._relay, self._names)
+            if isinstance(encoder, RelayEncoder)
+            else ClaimedResponse(http, self.view, encoder, heartbeat)
+        )
+        response.before_error = partial(self._settle, claim)
+        return response
 
-        async def before_error() -> None:
-            status = exchange.refusal[0] if exchange.refusal else 500
-            if not exchange.reached or (status < 500 and status != 408):
-                await self._claims.release(claim)
-            else:
-                await self._claims.note_failure(claim)
-
-        http.send = _before_error(http.send, before_error)
-
-
-def _before_error(send: Send, action: Callable[[], Awaitable[None]]) -> Send:
-    """The claim is settled ahead of the status, since a retry may follow that at once."""
-
-    async def guarded(message: Message) -> None:
-        if message.get("status", 200) != 200:
-            await action()
-        await send(message)
-
-    return guarded
+    async def _settle(self, claim: Claim, end: End, reached: bool) -> None:
+        if reached and may_have_run(end):
+            await self._claims.note_failure(claim)
+        else:
+            await self._claims.release(claim)
 
 
-async def _answer_follow_up(http: Http, request: ChatRequest) -> None:
+async def _answer_follow_up(http: Http, request: Request) -> None:
     """An empty reply ends LibreChat's loop. It needs no state, so any replica can give it."""
     http.logged["outcome"] = "follow_up"
-    envelope = new_envelope(secrets.token_hex(12), int(time.time()), request.model)
-    chunks = chunk(envelope, {"role": "assistant", "content": ""}), chunk(envelope, {}, 0, "stop")
-    stream = b"".join(map(sse.encode, chunks)) + sse.DONE
+    options = EncoderOptions(new_token(), int(time.time()), request.model, request.stream, "", {})
+    encoder = ChatEncoder(options)
+    stream = encoder.encode(Start()) + encoder.encode(End("stop"))
     if request.stream:
-        await http.respond(200, stream, {"content-type": "text/event-stream; charset=utf-8"})
+        await http.respond(200, stream, STREAM_HEADERS)
     else:
-        await http.respond_json(200, assemble(stream, envelope))
+        await http.respond_json(200, encoder.document())
 
 
 @asynccontextmanager
 async def open_librechat(services: Services) -> AsyncIterator[tuple[ChatRoute, ASGIApp]]:
-    relay = Relay(services.store, services.flights)
+    relay = Relay(services.store, services.streams)
     names = Names(services.store, services.config)
     app = RelayApp(services, relay, names)
     try:

@@ -5,25 +5,28 @@ the proxy's own MCP server, the relay, whose tools run nothing and wait for the 
 """
 
 from toolcards.clients.librechat import calls
-from toolcards.clients.librechat import load as reading
-from toolcards.clients.librechat.encoder import RelayWriter
-from toolcards.clients.librechat.load import LibreChatRequest
-from toolcards.clients.markdown import MarkdownWriter
-from toolcards.model.request import ChatRequest, Incoming
-from toolcards.protocols.encoder import Setting, View, Writer
+from toolcards.clients.librechat.encoder import RelayEncoder
+from toolcards.clients.librechat.load import LibreChatRequest, load_request
+from toolcards.clients.markdown import MarkdownEncoder
+from toolcards.model.request import Incoming, Request
+from toolcards.protocols.encoder import Encoder, EncoderOptions
+from toolcards.protocols.openai_chat.encoder import ChatEncoder
+from toolcards.protocols.openai_chat.view import ChatView
 
 
-class LibreChatView(View):
+class LibreChatView(ChatView):
     name = "librechat"
 
-    def read(self, incoming: Incoming) -> LibreChatRequest:
-        return reading.read(incoming)
+    def load_request(self, incoming: Incoming) -> LibreChatRequest:
+        return load_request(incoming)
 
-    def writer(self, request: ChatRequest, setting: Setting) -> Writer:
+    def encoder(self, request: Request, options: EncoderOptions) -> Encoder:
         assert isinstance(request, LibreChatRequest)
-        if request.server and request.body.get("n") in (None, 1):
-            return RelayWriter(request, setting)
-        return MarkdownWriter(setting)
+        if request.task:
+            return ChatEncoder(options)
+        if request.server and request.settings.choices == 1:
+            return RelayEncoder(request, options)
+        return MarkdownEncoder(options)
 
     def sample_request(self) -> LibreChatRequest:
         return LibreChatRequest(

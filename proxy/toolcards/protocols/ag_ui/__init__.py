@@ -1,1 +1,3 @@
 """The AG-UI protocol: a run's input, and its events."""
+
+NAME = "ag-ui"

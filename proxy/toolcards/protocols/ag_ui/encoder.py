@@ -1,30 +1,24 @@
 """A run's events out. No `[DONE]` ends them, because the client throws on it."""
 
-from toolcards.jsontext import as_text
+from toolcards.jsontext import as_text, present, string
 from toolcards.model.cards import Card
-from toolcards.model.events import End, Failure
+from toolcards.model.events import End, Failure, Usage
+from toolcards.model.request import Request
 from toolcards.protocols import sse
-from toolcards.protocols.ag_ui.load import Run
-from toolcards.protocols.encoder import Setting
-from toolcards.protocols.parts import Finish, Kind, PartsWriter
-from toolcards.protocols.transcript import call_ids
+from toolcards.protocols.encoder import EncoderOptions
+from toolcards.protocols.parts import Finish, Kind, PartsEncoder
 
 _CONTENT = {"text": "TEXT_MESSAGE_CONTENT", "reasoning": "REASONING_MESSAGE_CONTENT"}
-_USAGE = {
-    "prompt_tokens": "inputTokens",
-    "completion_tokens": "outputTokens",
-    "total_tokens": "totalTokens",
-}
 
 
 def _event(kind: str, **fields: object) -> bytes:
     return sse.encode({"type": kind, **fields})
 
 
-class RunWriter(PartsWriter):
-    def __init__(self, setting: Setting, run: Run) -> None:
-        super().__init__(setting, call_ids(run))
-        self._run = {"threadId": run.thread_id or self.token, "runId": run.run_id or self.token}
+class RunEncoder(PartsEncoder):
+    def __init__(self, options: EncoderOptions, request: Request) -> None:
+        super().__init__(options, request.call_ids())
+        self._run = {key: string(request.body, key) or self.token for key in ("threadId", "runId")}
         self._messages = 0
         self._message_id = ""
         # The assistant message that a call would join now. Without one, it makes its own.
@@ -51,7 +45,7 @@ class RunWriter(PartsWriter):
         return b"".join(_event(end, messageId=self._message_id) for end in ends)
 
     def write_call(self, card: Card) -> bytes:
-        title = card.display(self.setting.styles).summary
+        title = card.display(self.options.styles).summary
         return self._call(
             card.id, card, parentMessageId=self._parent_id(), metadata={"title": title}
         )
@@ -59,7 +53,7 @@ class RunWriter(PartsWriter):
     def write_changed_call(self, card: Card) -> bytes:
         # The client replaces a call whose id it knows, where that call stands.
         return self._call(
-            card.id, card, metadata={"title": card.display(self.setting.styles).summary}
+            card.id, card, metadata={"title": card.display(self.options.styles).summary}
         )
 
     def write_result(self, card: Card) -> bytes:
@@ -71,8 +65,12 @@ class RunWriter(PartsWriter):
         return self._call(call_id, card, parentMessageId=self._parent_id())
 
     def write_finish(self, finish: Finish, end: End) -> bytes:
-        usage = end.usage or {}
-        counts = {name: usage[key] for key, name in _USAGE.items() if type(usage.get(key)) is int}
+        usage = self.usage or Usage()
+        counts = present(
+            inputTokens=usage.input_tokens,
+            outputTokens=usage.output_tokens,
+            totalTokens=usage.total_tokens,
+        )
         return _event("RUN_FINISHED", **self._run, **({"usage": [counts]} if counts else {}))
 
     def write_failure(self, failure: Failure) -> bytes:

@@ -1,30 +1,19 @@
 """A run's input in. State and activity messages belong to the app, and are not passed on."""
 
-from dataclasses import dataclass
-
 from toolcards.jsontext import Json, member, string
 from toolcards.model.cards import is_card_id
-from toolcards.model.request import ChatRequest, Incoming, bad_request
-from toolcards.protocols.transcript import (
-    Transcript,
-    file_part,
-    function_tool,
-    listed,
-    required,
-    text_part,
-)
+from toolcards.model.request import Incoming, Request, Tool, bad_request
+from toolcards.model.turns import Attachment, Content, Text
+from toolcards.protocols.ag_ui import NAME
+from toolcards.protocols.attachments import attachment, data_url
+from toolcards.protocols.fields import listed, required
+from toolcards.protocols.transcript import Transcript
 
 # The media type of an attachment that names none.
 _MEDIA = {"image": "image/*", "audio": "audio/*", "video": "video/*", "document": "application/pdf"}
 
 
-@dataclass
-class Run(ChatRequest):
-    thread_id: str = ""
-    run_id: str = ""
-
-
-def read_run(incoming: Incoming) -> Run:
+def load_request(incoming: Incoming) -> Request:
     body, transcript = incoming.body, Transcript()
     messages = listed(body, "messages")
     if not messages:
@@ -33,18 +22,15 @@ def read_run(incoming: Incoming) -> Run:
         f"{string(entry, 'description')}:\n{string(entry, 'value')}"
         for _, entry in listed(body, "context")
     )
-    transcript.message("system", list(map(text_part, context)))
+    transcript.message("system", [Text(entry) for entry in context])
     for where, message in messages:
         _message(transcript, message, where)
     tools = [
-        function_tool(
-            required(tool, "name", where), string(tool, "description"), member(tool, "parameters")
-        )
+        Tool(required(tool, "name", where), string(tool, "description"), member(tool, "parameters"))
         for where, tool in listed(body, "tools")
     ]
-    thread_id = string(body, "threadId")
-    request = transcript.request(incoming, thread_id, tools, member(body, "forwardedProps"))
-    return Run(**vars(request), thread_id=thread_id, run_id=string(body, "runId"))
+    thread_id, settings = string(body, "threadId"), member(body, "forwardedProps")
+    return transcript.request(NAME, incoming, thread_id, tools, settings)
 
 
 def _message(transcript: Transcript, message: Json, where: str) -> None:
@@ -56,8 +42,8 @@ def _message(transcript: Transcript, message: Json, where: str) -> None:
         case "reasoning":
             transcript.reasoning(string(message, "content"))
         case "assistant":
-            for part in _content(message, where):
-                transcript.text(string(part, "text"))
+            parts = _content(message, where)
+            transcript.text("".join(part.text for part in parts if isinstance(part, Text)))
             for place, call in listed(message, "toolCalls", where):
                 function = member(call, "function")
                 name = required(function, "name", f"{place}.function")
@@ -73,26 +59,26 @@ def _message(transcript: Transcript, message: Json, where: str) -> None:
 def _result(transcript: Transcript, message: Json, where: str) -> None:
     call_id, error = required(message, "toolCallId", where), string(message, "error")
     parts = _content(message, where)
-    texts = [part["text"] for part in parts if part["type"] == "text"]
+    texts = [part.text for part in parts if isinstance(part, Text)]
     text = "\n".join(dict.fromkeys(filter(None, ("\n".join(texts), error))))
     failed = bool(error) or member(message, "metadata").get("state") == "error"
-    media = [part for part in parts if part["type"] != "text"]
-    transcript.result(call_id, [text_part(text), *media] if media else text, failed=failed)
+    media = [part for part in parts if not isinstance(part, Text)]
+    transcript.result(call_id, [Text(text), *media] if media else text, failed=failed)
     if not is_card_id(call_id):
         transcript.end_reply()
 
 
-def _content(message: Json, where: str) -> list[Json]:
+def _content(message: Json, where: str) -> list[Content]:
     content = message.get("content")
     if isinstance(content, str):
-        return [text_part(content)]
+        return [Text(content)]
     return [_part(part, place) for place, part in listed(message, "content", where)]
 
 
-def _part(part: Json, where: str) -> Json:
+def _part(part: Json, where: str) -> Content:
     kind = string(part, "type")
     if kind == "text":
-        return text_part(string(part, "text"))
+        return Text(string(part, "text"))
     if kind == "binary":  # every attachment before version 1.0 of the protocol
         form = "data" if part.get("data") else "url"
         source = {"type": form, "value": part.get(form), "mimeType": part.get("mimeType")}
@@ -103,7 +89,7 @@ def _part(part: Json, where: str) -> Json:
     value = required(source, "value", f"{where}.source")
     media_type = string(source, "mimeType") or _MEDIA.get(kind, "")
     if source.get("type") == "file":
-        return {"type": "file", "file": {"file_id": value}}
-    url = f"data:{media_type};base64,{value}" if source.get("type") == "data" else value
+        return Attachment("file", file_id=value)
+    url = data_url(media_type, value) if source.get("type") == "data" else value
     name = string(part, "filename") or string(member(part, "metadata"), "filename")
-    return file_part(url, media_type, name, where)
+    return attachment(url, media_type, name, where)

@@ -1,20 +1,19 @@
-"""The AG-UI protocol: a run's input, and its events."""
+"""AG-UI for clients."""
 
-from toolcards.model.request import ChatRequest, Incoming
-from toolcards.protocols.ag_ui.encoder import RunWriter
-from toolcards.protocols.ag_ui.load import Run, read_run
-from toolcards.protocols.encoder import Setting, View, Writer
+from toolcards.model.request import Incoming, Request
+from toolcards.protocols.ag_ui import NAME
+from toolcards.protocols.ag_ui.encoder import RunEncoder
+from toolcards.protocols.ag_ui.load import load_request
+from toolcards.protocols.encoder import Encoder, EncoderOptions
+from toolcards.protocols.view import View
 
 
 class AgUiView(View):
-    name = "ag-ui"
+    name = protocol = NAME
+    path = "/ag-ui"
 
-    def read(self, incoming: Incoming) -> ChatRequest:
-        return read_run(incoming)
+    def load_request(self, incoming: Incoming) -> Request:
+        return load_request(incoming)
 
-    def writer(self, request: ChatRequest, setting: Setting) -> Writer:
-        assert isinstance(request, Run)
-        return RunWriter(setting, request)
-
-    def sample_request(self) -> ChatRequest:
-        return Run(**vars(super().sample_request()))
+    def encoder(self, request: Request, options: EncoderOptions) -> Encoder:
+        return RunEncoder(options, request)

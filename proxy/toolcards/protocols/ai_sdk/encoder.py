@@ -3,7 +3,7 @@
 from toolcards.model.cards import Card
 from toolcards.model.events import End, Failure
 from toolcards.protocols import sse
-from toolcards.protocols.parts import Finish, Kind, PartsWriter
+from toolcards.protocols.parts import Finish, Kind, PartsEncoder
 
 # Without `providerExecuted` the client runs the tool.
 _RUN_BY_BACKEND = {"providerExecuted": True, "dynamic": True}
@@ -13,7 +13,7 @@ def _event(kind: str, **fields: object) -> bytes:
     return sse.encode({"type": kind, **fields})
 
 
-class UiMessageWriter(PartsWriter):
+class UiMessageEncoder(PartsEncoder):
     headers = {"x-vercel-ai-ui-message-stream": "v1"}  # noqa: RUF012
     _parts = 0
 
@@ -34,7 +34,7 @@ class UiMessageWriter(PartsWriter):
         return _event(f"{kind}-end", id=self._part_id)
 
     def write_call(self, card: Card) -> bytes:
-        title = card.display(self.setting.styles).summary
+        title = card.display(self.options.styles).summary
         return _input(card.id, card, title=title, **_RUN_BY_BACKEND)
 
     def write_changed_call(self, card: Card) -> bytes:

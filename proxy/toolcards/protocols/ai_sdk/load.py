@@ -1,22 +1,19 @@
 """UI messages in. Data parts, sources and metadata belong to the app, and are not passed on."""
 
 from toolcards.jsontext import Json, as_text, member, string
-from toolcards.model.request import ChatRequest, Incoming, bad_request
-from toolcards.protocols.transcript import (
-    Transcript,
-    file_part,
-    function_tool,
-    listed,
-    required,
-    text_part,
-)
+from toolcards.model.request import Incoming, Request, Tool, bad_request
+from toolcards.model.turns import Content, Text
+from toolcards.protocols.ai_sdk import NAME
+from toolcards.protocols.attachments import attachment
+from toolcards.protocols.fields import listed, required
+from toolcards.protocols.transcript import Transcript
 
 _DENIED = "The user did not allow this call."
 
 
-def read_chat(incoming: Incoming) -> ChatRequest:
+def load_request(incoming: Incoming) -> Request:
     body, transcript = incoming.body, Transcript()
-    transcript.message("system", [text_part(string(body, "system"))])
+    transcript.message("system", [Text(string(body, "system"))])
     messages = listed(body, "messages")
     if not messages:
         raise bad_request("`messages` must be a list with the whole conversation.")
@@ -30,17 +27,17 @@ def read_chat(incoming: Incoming) -> ChatRequest:
             _reply(transcript, message, where)
         else:
             transcript.message(role, _content(message, where))
-    return transcript.request(incoming, string(body, "id"), _tools(body.get("tools")), body)
+    return transcript.request(NAME, incoming, string(body, "id"), _tools(body.get("tools")), body)
 
 
-def _content(message: Json, where: str) -> list[Json]:
-    content = []
+def _content(message: Json, where: str) -> list[Content]:
+    content: list[Content] = []
     for place, part in listed(message, "parts", where):
         if part.get("type") == "file":
             url, media_type = required(part, "url", place), required(part, "mediaType", place)
-            content.append(file_part(url, media_type, string(part, "filename"), place))
+            content.append(attachment(url, media_type, string(part, "filename"), place))
         elif part.get("type") == "text" and string(part, "text"):
-            content.append(text_part(part["text"]))
+            content.append(Text(part["text"]))
     return content
 
 
@@ -76,14 +73,14 @@ def _call(transcript: Transcript, name: str, part: Json, where: str) -> None:
             transcript.result(call_id, f"{_DENIED} {reason}".strip(), failed=True)
 
 
-def _tools(tools: object) -> list[Json]:
+def _tools(tools: object) -> list[Tool]:
     """The SDK sends no tools, so an app adds them to the body, keyed by name as the SDK has it."""
     if not tools:
         return []
     if not isinstance(tools, dict) or not all(isinstance(tool, dict) for tool in tools.values()):
         raise bad_request("`tools` must map each name to its `description` and `inputSchema`.")
     return [
-        function_tool(
+        Tool(
             name,
             string(tool, "description"),
             member(tool, "inputSchema") or member(tool, "parameters"),

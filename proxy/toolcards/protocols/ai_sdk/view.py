@@ -1,17 +1,19 @@
-"""The Vercel AI SDK's UI messages, as `useChat` sends and reads them."""
+"""The UI message stream for clients."""
 
-from toolcards.model.request import ChatRequest, Incoming
-from toolcards.protocols.ai_sdk.encoder import UiMessageWriter
-from toolcards.protocols.ai_sdk.load import read_chat
-from toolcards.protocols.encoder import Setting, View, Writer
-from toolcards.protocols.transcript import call_ids
+from toolcards.model.request import Incoming, Request
+from toolcards.protocols.ai_sdk import NAME
+from toolcards.protocols.ai_sdk.encoder import UiMessageEncoder
+from toolcards.protocols.ai_sdk.load import load_request
+from toolcards.protocols.encoder import Encoder, EncoderOptions
+from toolcards.protocols.view import View
 
 
 class AiSdkView(View):
-    name = "ai-sdk"
+    name = protocol = NAME
+    path = "/ai-sdk/chat"
 
-    def read(self, incoming: Incoming) -> ChatRequest:
-        return read_chat(incoming)
+    def load_request(self, incoming: Incoming) -> Request:
+        return load_request(incoming)
 
-    def writer(self, request: ChatRequest, setting: Setting) -> Writer:
-        return UiMessageWriter(setting, call_ids(request))
+    def encoder(self, request: Request, options: EncoderOptions) -> Encoder:
+        return UiMessageEncoder(options, request.call_ids())

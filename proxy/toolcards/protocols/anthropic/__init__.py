@@ -1,1 +1,3 @@
 """Anthropic's Messages API, towards clients and upstreams."""
+
+NAME = "anthropic"

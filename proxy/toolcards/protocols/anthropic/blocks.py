@@ -1,41 +1,37 @@
-"""Facts about Anthropic's content blocks, and their counterparts in chat completions."""
+"""Anthropic's content blocks: their kinds, and how one grows from its deltas."""
 
-import re
+from collections import defaultdict
 from typing import Any
 
-from toolcards.jsontext import Json, as_text, member, objects, string
+from toolcards.jsontext import (
+    Json,
+    as_input,
+    as_text,
+    id_text,
+    member,
+    objects,
+    string,
+    well_formed,
+    without,
+)
+from toolcards.model.turns import Opaque
 
-# The dialect of a call that Anthropic's own servers ran.
-SERVER = "anthropic"
+# Calls that Anthropic's own servers run.
 SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 THINKING = ("thinking", "redacted_thinking")
-
-FINISH_OF_STOP = {
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "pause_turn": "stop",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "tool_use": "tool_calls",
-    "refusal": "content_filter",
-}
-
-_DATA_URL = re.compile(r"data:([^;,]*)[^,]*;base64,")
-
-
-class UnsupportedError(ValueError):
-    """The request holds something that the upstream's API has no way to say."""
 
 
 def is_server_result(block: Json) -> bool:
     return string(block, "type").endswith("_tool_result")
 
 
-def text_of(content: Any) -> str:
-    """The text of a string, or of a list of parts or blocks."""
-    if isinstance(content, str):
-        return content
-    return "".join(string(part, "text") for part in objects(content))
+def server_result_failed(block: Json) -> bool:
+    content = member(block, "content")
+    return bool(
+        block.get("is_error")
+        or string(content, "type").endswith("_error")
+        or content.get("return_code")
+    )
 
 
 def result_text(content: Any) -> str:
@@ -49,70 +45,43 @@ def result_text(content: Any) -> str:
     return as_text(content)
 
 
-def server_result_failed(block: Json) -> bool:
-    content = member(block, "content")
-    return bool(
-        block.get("is_error")
-        or string(content, "type").endswith("_error")
-        or content.get("return_code")
-    )
+def opaque(block: Json) -> Opaque:
+    if block.get("type") in SERVER_CALLS:
+        return Opaque(block, call_id=id_text(block, "id"))
+    if is_server_result(block):
+        return Opaque(block, call_id=id_text(block, "tool_use_id"), is_result=True)
+    return Opaque(block)
 
 
-def chat_usage(usage: Json) -> Json:
-    def count(key: str) -> int:
-        value = usage.get(key)
-        return value if isinstance(value, int) else 0
+class BlockBuilder:
+    """A delta's strings continue the block's fields of the same name."""
 
-    cached = count("cache_read_input_tokens")
-    prompt = count("input_tokens") + count("cache_creation_input_tokens") + cached
-    return {
-        "prompt_tokens": prompt,
-        "completion_tokens": count("output_tokens"),
-        "total_tokens": prompt + count("output_tokens"),
-        "prompt_tokens_details": {"cached_tokens": cached},
-    }
+    def __init__(self, start: Json) -> None:
+        self.type = string(start, "type")
+        self._block = dict(start)
+        self._pieces = defaultdict[str, list[str]](list)
+        self._citations: list[Any] = []
 
+    @property
+    def has_input_deltas(self) -> bool:
+        return any(self._pieces.get("partial_json", ()))
 
-def as_block(part: Json) -> Json:
-    """A chat content part as a block."""
-    match part.get("type"):
-        case "text" | "refusal":
-            block: Json = {"type": "text", "text": string(part, "text") or string(part, "refusal")}
-        case "image_url":
-            url = string(part, "image_url") or string(member(part, "image_url"), "url")
-            block = {"type": "image", "source": _source(url)}
-        case "file" if data := string(member(part, "file"), "file_data"):
-            block = {"type": "document", "source": _source(data)}
-        case "file" | "input_audio":
-            raise UnsupportedError(f"An Anthropic upstream cannot take this {part['type']} part.")
-        case _:
-            return part
-    return {**block, "cache_control": part["cache_control"]} if "cache_control" in part else block
+    def add(self, delta: Json) -> None:
+        if "citation" in delta:
+            self._citations.append(delta["citation"])
+        for key, value in without(delta, "type", "citation").items():
+            if isinstance(value, str):
+                self._pieces[key].append(value)
+            elif value is not None:
+                self._block[key] = value
 
-
-def _source(url: str) -> Json:
-    if match := _DATA_URL.match(url):
-        return {"type": "base64", "media_type": match[1], "data": url[match.end() :]}
-    return {"type": "url", "url": url}
-
-
-def as_part(block: Json) -> Json:
-    """A block as a chat content part."""
-    kind, source = block.get("type"), member(block, "source")
-    if kind == "text":
-        return {"type": "text", "text": string(block, "text")}
-    if kind not in ("image", "document"):
-        return {"type": "text", "text": as_text(block)}
-    if source.get("type") in ("text", "content"):
-        return {"type": "text", "text": string(source, "data") or text_of(source.get("content"))}
-    url = string(source, "url")
-    if source.get("type") == "base64":
-        url = f"data:{string(source, 'media_type')};base64,{string(source, 'data')}"
-    if kind == "image" and url:
-        return {"type": "image_url", "image_url": {"url": url}}
-    if source.get("type") == "base64":
-        name = string(block, "title") or "document.pdf"
-        return {"type": "file", "file": {"filename": name, "file_data": url}}
-    raise UnsupportedError(
-        f"A chat completions upstream cannot take a {kind} whose source is {source.get('type')!r}."
-    )
+    def whole(self) -> Json:
+        block = dict(self._block)
+        for key, pieces in self._pieces.items():
+            if key != "partial_json":
+                block[key] = well_formed(string(block, key) + "".join(pieces))
+            elif any(pieces):
+                block["input"] = as_input("".join(pieces))
+        if self._citations:
+            block["citations"] = objects(block.get("citations")) + self._citations
+        return block

@@ -1,62 +1,62 @@
-"""Reading a reply from an Anthropic Messages backend.
+"""A reply from an Anthropic Messages backend."""
 
-Each event is passed on twice over: as a chat chunk where it has one, and as itself.
-"""
+from toolcards.jsontext import (
+    Json,
+    as_text,
+    index_of,
+    integer,
+    member,
+    objects,
+    present,
+    string,
+    well_formed,
+)
+from toolcards.model.cards import Runner
+from toolcards.model.events import (
+    CallDelta,
+    CallUpdate,
+    Event,
+    Original,
+    ProviderData,
+    ReasoningDelta,
+    Start,
+    TextDelta,
+    TextEnd,
+    Usage,
+)
+from toolcards.protocols.anthropic import NAME, blocks
+from toolcards.protocols.decoder import Decoder, DecoderOptions, invalid, parse_frame, reported
 
-from dataclasses import dataclass, field
-
-from toolcards.jsontext import Json, as_input, as_text, member, objects, string, well_formed
-from toolcards.markup.dialect import Grammar
-from toolcards.model.cards import CLIENT, CallUpdate
-from toolcards.model.events import Block, Flush, Passthrough, Report, Text, UpstreamEvent
-from toolcards.protocols.anthropic import blocks
-from toolcards.protocols.decoder import Reader, invalid, parse_frame, reported
-from toolcards.protocols.openai_chat.chunks import chunk, index_of
-
-# For each kind of delta that grows a field: the delta's key, and the block's.
-_GROWS = {
-    "thinking_delta": ("thinking", "thinking"),
-    "signature_delta": ("signature", "signature"),
-    "input_json_delta": ("partial_json", "input"),
-    "compaction_delta": ("content", "content"),
+_REASON_OF_STOP = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "pause_turn": "stop",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "tool_use": "tool_calls",
+    "refusal": "content_filter",
 }
 
 
-@dataclass
-class _Open:
-    start: Json
-    call_number: int
-    grown: dict[str, list[str]] = field(default_factory=dict)
-
-    def whole(self) -> Json:
-        block = dict(self.start)
-        for key, pieces in self.grown.items():
-            text = "".join(pieces)
-            if key != "input":
-                block[key] = string(block, key) + text
-            elif text:
-                block[key] = as_input(text)
-        return block
-
-
-class MessagesReader(Reader):
-    def __init__(self, envelope: Json, grammar: Grammar) -> None:
-        super().__init__(envelope, grammar)
-        self._open: dict[int, _Open] = {}
+class MessagesDecoder(Decoder):
+    def __init__(self, options: DecoderOptions) -> None:
+        super().__init__(options)
+        # By index, the open blocks other than text, and the position of each call for the client.
+        self._open: dict[int, blocks.BlockBuilder] = {}
+        self._positions: dict[int, int] = {}
         self._client_calls = 0
         self._counts: Json = {}
         self._server_calls: set[str] = set()
 
-    def read(self, name: str, data: bytes, frame: bytes | None) -> list[UpstreamEvent]:
+    def read_frame(self, name: str, data: bytes, frame: bytes | None) -> list[Event]:
         event = parse_frame(data)
         if event is None:
             return self.close(invalid("a frame that is not a JSON object")) if data.strip() else []
         return self._read_event(event)
 
-    def read_whole(self, reply: Json) -> list[UpstreamEvent]:
+    def read_document(self, reply: Json) -> list[Event]:
         if reply.get("type") != "message":
-            error = reply.get("error")
-            return self.close(reported(error) if error else invalid("JSON that is not a message"))
+            return super().read_document(reply)
         opening: Json = {**reply, "content": [], "stop_reason": None}
         events: list[Json] = [{"type": "message_start", "message": opening}]
         for index, block in enumerate(objects(reply.get("content"))):
@@ -66,102 +66,101 @@ class MessagesReader(Reader):
         events.append({"type": "message_delta", "delta": stop, "usage": member(reply, "usage")})
         return [out for event in events for out in self._read_event(event)] + self.close()
 
-    def _read_event(self, event: Json) -> list[UpstreamEvent]:
+    def _read_event(self, event: Json) -> list[Event]:
         match event.get("type"):
             case "content_block_delta":
-                return self._grow(event)
+                return self._delta(event)
             case "content_block_start":
                 return self._start(event)
             case "content_block_stop":
                 return self._stop(event)
             case "message_start":
                 message = member(event, "message")
-                self.envelope.update((k, message[k]) for k in ("id", "model") if message.get(k))
-                self._count(member(message, "usage"))
-                return [self._passed(event, {"role": "assistant", "content": ""})]
+                start = Start(string(message, "id"), string(message, "model"))
+                return [Original(event), start, self._usage(message)]
             case "message_delta":
-                self._count(member(event, "usage"))
                 stop = string(member(event, "delta"), "stop_reason")
                 if not stop:
-                    return [Passthrough(native=event)]
-                self.reason = blocks.FINISH_OF_STOP.get(stop, "stop")
-                finish = {**chunk(self.envelope, {}, finish=self.reason), "usage": self.usage}
-                self.tail = [Passthrough(finish, native=event)]
-                return [Flush()]
+                    return [Original(event), self._usage(event)]
+                self.reason, self.tail = _REASON_OF_STOP.get(stop, "stop"), [Original(event)]
+                return [TextEnd(), self._usage(event)]
             case "message_stop":
                 return self.close()
             case "error":
                 return self.close(reported(event.get("error", event)))
             case "ping":
                 return []
-        return [Passthrough(native=event)]
+        return [Original(event)]
 
-    def _count(self, usage: Json) -> None:
-        self._counts.update((key, value) for key, value in usage.items() if value is not None)
-        self.usage = blocks.chat_usage(self._counts)
+    def _usage(self, holder: Json) -> Usage:
+        """Anthropic's count of input leaves out what went into the cache or came from it."""
+        self._counts.update(present(**member(holder, "usage")))
+        fresh, written, cached, output = (
+            integer(self._counts, f"{kind}_tokens") or 0
+            for kind in ("input", "cache_creation_input", "cache_read_input", "output")
+        )
+        prompt = fresh + written + cached
+        return Usage(
+            input_tokens=prompt,
+            output_tokens=output,
+            total_tokens=prompt + output,
+            cached_tokens=cached,
+        )
 
-    def _passed(self, event: Json, delta: Json | None = None) -> Passthrough:
-        return Passthrough(chunk(self.envelope, delta) if delta else None, native=event)
-
-    def _start(self, event: Json) -> list[UpstreamEvent]:
-        block = member(event, "content_block")
-        self._open[index_of(event)] = _Open(block, self._client_calls)
+    def _start(self, event: Json) -> list[Event]:
+        block, index = member(event, "content_block"), index_of(event)
         if block.get("type") == "text":
             emptied = {**event, "content_block": {**block, "text": ""}}
-            return [self._passed(emptied), Text(self.whole_characters(string(block, "text")))]
-        delta: Json | None = None
+            return [Original(emptied), TextDelta(self.whole_characters(string(block, "text")))]
+        self._open[index] = blocks.BlockBuilder(block)
+        events: list[Event] = [TextEnd(), Original(event)]
         if block.get("type") == "tool_use":
-            function = {"name": block.get("name"), "arguments": ""}
-            call = {"index": self._client_calls, "id": block.get("id"), "type": "function"}
-            delta = {"tool_calls": [{**call, "function": function}]}
+            position = self._positions[index] = self._client_calls
             self._client_calls += 1
+            call_id, name = string(block, "id"), string(block, "name")
+            events.append(CallDelta(index=position, id=call_id, name=name))
         elif thinking := string(block, "thinking"):
-            delta = {"reasoning_content": thinking}
-        return [Flush(), self._passed(event, delta)]
+            events.append(ReasoningDelta(thinking))
+        return events
 
-    def _grow(self, event: Json) -> list[UpstreamEvent]:
-        delta = member(event, "delta")
-        kind = string(delta, "type")
-        if kind == "text_delta":
-            return [Text(self.whole_characters(string(delta, "text")))]
-        block = self._open.get(index_of(event))
-        if block is None or kind not in _GROWS:
-            return [self._passed(event)]
-        source, target = _GROWS[kind]
-        piece = string(delta, source)
-        block.grown.setdefault(target, []).append(piece)
-        if piece and kind == "thinking_delta":
-            return [self._passed(event, {"reasoning_content": piece})]
-        if piece and block.start.get("type") == "tool_use":
-            return [self._passed(event, _arguments(block, piece))]
-        return [self._passed(event)]
+    def _delta(self, event: Json) -> list[Event]:
+        delta, index = member(event, "delta"), index_of(event)
+        if delta.get("type") == "text_delta":
+            return [TextDelta(self.whole_characters(string(delta, "text")))]
+        events: list[Event] = [Original(event)]
+        if block := self._open.get(index):
+            block.add(delta)
+            if thinking := string(delta, "thinking"):
+                events.append(ReasoningDelta(thinking))
+            elif block.type == "tool_use" and (piece := string(delta, "partial_json")):
+                events.append(CallDelta(index=self._positions[index], arguments=piece))
+        return events
 
-    def _stop(self, event: Json) -> list[UpstreamEvent]:
-        opened = self._open.pop(index_of(event), None)
-        if opened is None or opened.start.get("type") == "text":
-            return [self._passed(event)]
-        block = opened.whole()
-        if block.get("type") == "tool_use":
-            streamed = any(opened.grown.get("input", ()))
-            delta = None if streamed else _arguments(opened, as_text(member(block, "input")))
-            return [self._passed(event, delta), Report(_call(block, CLIENT))]
-        events: list[UpstreamEvent] = [self._passed(event), Block(block)]
-        if block.get("type") in blocks.SERVER_CALLS:
+    def _stop(self, event: Json) -> list[Event]:
+        events: list[Event] = [Original(event)]
+        builder = self._open.pop(index_of(event), None)
+        if builder is None:
+            return events
+        block = builder.whole()
+        if builder.type == "tool_use":
+            position = self._positions.pop(index_of(event))
+            if not builder.has_input_deltas:
+                events.append(CallDelta(index=position, arguments=as_text(member(block, "input"))))
+            return [*events, _call(block, "client")]
+        events.append(ProviderData(NAME, block))
+        if builder.type in blocks.SERVER_CALLS:
             self._server_calls.add(string(block, "id"))
-            events.append(Report(_call(block, blocks.SERVER)))
+            events.append(_call(block, "backend"))
         elif blocks.is_server_result(block):
-            events.append(Report(_result(block, self._server_calls)))
+            events.append(_result(block, self._server_calls))
         return events
 
 
-def _arguments(block: _Open, piece: str) -> Json:
-    return {"tool_calls": [{"index": block.call_number, "function": {"arguments": piece}}]}
-
-
-def _call(block: Json, dialect: str) -> CallUpdate:
+def _call(block: Json, runner: Runner) -> CallUpdate:
     return CallUpdate(
-        dialect=dialect,
-        state="pending" if dialect == CLIENT else "running",
+        dialect=NAME,
+        runner=runner,
+        state="pending" if runner == "client" else "running",
         tool_use_id=string(block, "id"),
         name=string(block, "name"),
         input=member(block, "input"),
@@ -173,7 +172,7 @@ def _result(block: Json, seen: set[str]) -> CallUpdate:
     known = string(block, "tool_use_id") in seen
     return CallUpdate(
         name="" if known else string(block, "type").removesuffix("_tool_result"),
-        dialect=blocks.SERVER,
+        dialect=NAME,
         state="error" if blocks.server_result_failed(block) else "success",
         tool_use_id=string(block, "tool_use_id"),
         result=well_formed(blocks.result_text(block.get("content"))),

@@ -7,19 +7,20 @@ as they are written, and a stored block returns only where that hash is the one 
 from hashlib import sha256
 from typing import Any
 
-from toolcards.jsontext import Json, as_input, canonical, objects, string, without
-from toolcards.model.turns import Answer, Call, Change, Message, Opaque, Turn, Words
+from toolcards.jsontext import Json, canonical, objects, present, without
+from toolcards.model.request import bad_request
+from toolcards.model.turns import Answer, Attachment, Call, Change, Content, Opaque, Text, Turn
 from toolcards.protocols.anthropic import blocks
+from toolcards.protocols.anthropic.repair import is_thinking
+from toolcards.protocols.attachments import split_data_url
 
-SYSTEM_ROLES = ("system", "developer")
 
-
-class BlockDumper:
-    def __init__(self, preamble: Json, log: list[Change], *, foreign: bool) -> None:
-        """`preamble` is the system prompt and the tools. `foreign` steps came from chat."""
-        self.messages: list[Json] = []
+class MessageDumper:
+    def __init__(self, preamble: Json, log: list[Change], *, own: bool) -> None:
+        """`preamble` is the system prompt and the tools. `own` steps came in this protocol."""
+        self._messages: list[Json] = []
         self._log = log
-        self._foreign = foreign
+        self._own = own
         self._hash = sha256(canonical({k: _unmarked(v) for k, v in preamble.items()}))
         self._hashed = 0
 
@@ -29,102 +30,84 @@ class BlockDumper:
                 self._add("assistant", self._assistant(step))
                 self._add("user", [self._result(call) for call in step.calls])
             else:
-                self._message(step)
-        if self.messages and isinstance(steps[-1], Message) and self._ends_open():
-            # The last message was blank. Without it, the reply before would be a prefill.
-            self._add("user", [{"type": "text", "text": "(The message was empty.)"}])
-        self._trim_prefill()
-        return self.messages
+                content = [dump_block(part, own=self._own) for part in step.parts]
+                self._add(step.role if self._own else "user", content, step.extra)
+        return self._messages
 
     def context(self) -> str:
         """The hash of all that stands before the assistant's next words."""
-        for message in self.messages[self._hashed : len(self.messages) - self._ends_open()]:
+        is_open = bool(self._messages) and self._messages[-1]["role"] == "assistant"
+        for message in self._messages[self._hashed : len(self._messages) - is_open]:
             self._hash.update(canonical([message["role"], _unmarked(message["content"])]))
             self._hashed += 1
         return self._hash.hexdigest()[:32]
 
-    def _ends_open(self) -> bool:
-        return bool(self.messages) and self.messages[-1]["role"] == "assistant"
-
     def _add(self, role: str, content: list[Json], extra: Json | None = None) -> None:
         if not content:
             return
-        last = self.messages[-1] if self.messages else {}
+        last = self._messages[-1] if self._messages else {}
         if last.get("role") == role and not extra:
             last["content"] += content
         else:
-            self.messages.append({"role": role, "content": content, **(extra or {})})
-
-    def _message(self, message: Message) -> None:
-        content = self.content(message.content)
-        if not content:
-            self._log.append(Change("empty", f"Removed an empty {message.role} message."))
-        if self._foreign:
-            self._add("user", content)
-        else:
-            self._add(message.role, content, message.extra)
-
-    def content(self, content: Any) -> list[Json]:
-        found = [{"type": "text", "text": content}] if isinstance(content, str) else content
-        found = [blocks.as_block(part) if self._foreign else part for part in objects(found)]
-        kept = [b for b in found if b.get("type") != "text" or string(b, "text").strip()]
-        if len(kept) < len(found):
-            self._log.append(Change("empty", "Removed a blank text block."))
-        return kept
+            self._messages.append({"role": role, "content": content, **(extra or {})})
 
     def _assistant(self, step: Answer) -> list[Json]:
         content: list[Json] = []
         for part in step.parts:
-            if isinstance(part, Words):
-                content += self.content([{"type": "text", "text": part.text, **part.extra}])
-            elif isinstance(part, Call):
-                extra = {} if self._foreign else without(part.extra, "type")
-                call = {"id": part.id, "name": part.name, "input": as_input(part.arguments) or {}}
+            if isinstance(part, Call):
+                extra = without(part.extra, "type") if self._own else {}
+                call = {"id": part.id, "name": part.name, "input": part.input}
                 content.append({"type": "tool_use", **call, **extra})
-            elif self._may_return(part):
-                content += self.content([part.block])
-            else:
+            elif self._would_not_verify(part):
                 self._log.append(Change("thinking", "Left out thinking that would not verify."))
-        if all(block.get("type") in blocks.THINKING for block in content):
-            self._log.append(Change("empty", "Removed an assistant message that says nothing."))
-            return []
+            else:
+                content.append(dump_block(part, own=self._own))
         return content
 
-    def _may_return(self, part: Opaque) -> bool:
-        kind = part.block.get("type")
-        if kind not in blocks.THINKING:
-            return True
-        signed = part.block.get("signature" if kind == "thinking" else "data")
-        return bool(signed) and part.context in (None, self.context())
+    def _would_not_verify(self, part: Content) -> bool:
+        is_stored = isinstance(part, Opaque) and is_thinking(part) and part.context is not None
+        return isinstance(part, Opaque) and is_stored and part.context != self.context()
 
     def _result(self, call: Call) -> Json:
         result = call.result
         assert result
-        content = result.content
-        if isinstance(content, list):
-            content = self.content(content)
-        elif not isinstance(content, str | None):
-            self._log.append(Change("converted", f"Made text of the result of {call.id}."))
-            content = blocks.result_text(content)
-        if result.failed and not (content.strip() if isinstance(content, str) else content):
-            self._log.append(Change("empty", f"Gave the failed result of {call.id} some text."))
-            content = "The call failed."
         block: Json = {"type": "tool_result", "tool_use_id": call.id}
-        if content:
-            block["content"] = content
+        if isinstance(result.content, list) and result.content:
+            block["content"] = [dump_block(part, own=self._own) for part in result.content]
+        elif result.content:
+            block["content"] = result.content
         if result.failed:
             block["is_error"] = True
-        cached = {key: value for key, value in result.extra.items() if key == "cache_control"}
-        return {**block, **(cached if self._foreign else result.extra)}
+        return {**block, **(result.extra if self._own else cache_mark(result.extra))}
 
-    def _trim_prefill(self) -> None:
-        """A final assistant message is a prefill, and may not end in white space."""
-        if self._ends_open():
-            content = self.messages[-1]["content"]
-            text = string(content[-1], "text")
-            if text != text.rstrip():
-                self._log.append(Change("empty", "Trimmed the end of the prefill."))
-                content[-1] = {**content[-1], "text": text.rstrip()}
+
+def cache_mark(fields: Json) -> Json:
+    """A client of another protocol can set a cache breakpoint too."""
+    return present(cache_control=fields.get("cache_control"))
+
+
+def dump_block(part: Content, *, own: bool) -> Json:
+    if isinstance(part, Text):
+        return {
+            "type": "text",
+            "text": part.text,
+            **(part.extra if own else cache_mark(part.extra)),
+        }
+    if isinstance(part, Attachment):
+        return part.original if own else {**_attachment(part), **cache_mark(part.original)}
+    if part.text and not own:
+        return {"type": "text", "text": part.text}
+    return part.block
+
+
+def _attachment(part: Attachment) -> Json:
+    if part.kind == "audio" or not part.url:
+        kind = part.original.get("type", part.kind)
+        raise bad_request(f"An Anthropic upstream cannot take this {kind} part.")
+    source = {"type": "url", "url": part.url}
+    if inline := split_data_url(part.url):
+        source = {"type": "base64", "media_type": inline[0], "data": inline[1]}
+    return {"type": "image" if part.kind == "image" else "document", "source": source}
 
 
 def loop_lacks_thinking(messages: list[Json]) -> bool:

@@ -2,12 +2,13 @@
 
 import re
 
-from toolcards.jsontext import Json, as_text, member, string
+from toolcards.jsontext import Json, as_text, string
 from toolcards.model.cards import Card
-from toolcards.model.events import End, Failure
+from toolcards.model.events import End, Failure, Usage
 from toolcards.protocols import sse
-from toolcards.protocols.anthropic.message import assemble
-from toolcards.protocols.parts import Finish, Kind, PartsWriter
+from toolcards.protocols.anthropic.message import MessageBuilder
+from toolcards.protocols.encoder import EncoderOptions
+from toolcards.protocols.parts import Finish, Kind, PartsEncoder
 
 _STOP_OF_FINISH = {
     "stop": "end_turn",
@@ -30,26 +31,37 @@ def error_event(kind: str, code: str, message: str) -> Json:
     return {"type": "error", "error": {"type": kind, "message": message, "code": code}}
 
 
-class MessagesWriter(PartsWriter):
+class MessagesEncoder(PartsEncoder):
     heartbeat = named({"type": "ping"})
-    # The index of the latest block.
-    index = -1
 
-    def assemble(self, stream: bytes) -> Json:
-        return assemble(stream)
+    def __init__(self, options: EncoderOptions) -> None:
+        super().__init__(options)
+        # The index of the latest block.
+        self.index = -1
+        self._message = None if options.stream else MessageBuilder()
+
+    def emit(self, event: Json) -> bytes:
+        if self._message:
+            self._message.add(event)
+            return b""
+        return named(event)
+
+    def document(self) -> Json:
+        assert self._message
+        return self._message.whole()
 
     def write_start(self) -> bytes:
-        message = {
+        message: Json = {
             "id": f"msg_{self.token}",
             "type": "message",
             "role": "assistant",
-            "model": self.setting.envelope["model"],
+            "model": self.model,
             "content": [],
             "stop_reason": None,
             "stop_sequence": None,
-            "usage": _usage({}),
+            "usage": _usage(None),
         }
-        return named({"type": "message_start", "message": message})
+        return self.emit({"type": "message_start", "message": message})
 
     def write_opening(self, kind: Kind) -> bytes:
         if kind == "text":
@@ -85,28 +97,30 @@ class MessagesWriter(PartsWriter):
         return self._call({"type": "tool_use", "id": call_id, "input": {}}, card)
 
     def write_finish(self, finish: Finish, end: End) -> bytes:
-        return named(self.ending(finish, end)) + named({"type": "message_stop"})
+        return self.emit(self.ending(finish, end)) + self.emit({"type": "message_stop"})
 
     def write_failure(self, failure: Failure) -> bytes:
-        return named(self.error(failure))
+        return self.emit(self.error(failure))
 
     def ending(self, finish: Finish, end: End) -> Json:
         stop = {"stop_reason": _STOP_OF_FINISH[finish], "stop_sequence": None}
-        return {"type": "message_delta", "delta": stop, "usage": _usage(end.usage or {})}
+        return {"type": "message_delta", "delta": stop, "usage": _usage(self.usage)}
 
     def error(self, failure: Failure) -> Json:
         return error_event("api_error", failure.code, failure.message)
 
     def start_block(self, block: Json) -> bytes:
         self.index += 1
-        return named({"type": "content_block_start", "index": self.index, "content_block": block})
+        return self.emit(
+            {"type": "content_block_start", "index": self.index, "content_block": block}
+        )
 
     def _delta(self, delta: Json) -> bytes:
         event = {"type": "content_block_delta", "index": self.index, "delta": delta}
-        return _DELTA + sse.encode(event)
+        return self.emit(event) if self._message else _DELTA + sse.encode(event)
 
     def _stop_block(self) -> bytes:
-        return named({"type": "content_block_stop", "index": self.index})
+        return self.emit({"type": "content_block_stop", "index": self.index})
 
     def _call(self, block: Json, card: Card) -> bytes:
         start = self.start_block({**block, "name": card.name})
@@ -114,16 +128,12 @@ class MessagesWriter(PartsWriter):
         return start + self._delta(spelled) + self._stop_block()
 
 
-def _usage(usage: Json) -> Json:
+def _usage(usage: Usage | None) -> Json:
     """Anthropic's count of input leaves out what was read from the cache."""
-
-    def count(holder: Json, key: str) -> int:
-        value = holder.get(key)
-        return value if isinstance(value, int) else 0
-
-    cached = count(member(usage, "prompt_tokens_details"), "cached_tokens")
+    usage = usage or Usage()
+    cached = usage.cached_tokens or 0
     return {
-        "input_tokens": max(0, count(usage, "prompt_tokens") - cached),
+        "input_tokens": max(0, (usage.input_tokens or 0) - cached),
         "cache_read_input_tokens": cached,
-        "output_tokens": count(usage, "completion_tokens"),
+        "output_tokens": usage.output_tokens or 0,
     }

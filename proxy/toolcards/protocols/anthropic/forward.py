@@ -3,42 +3,42 @@
 Cards add blocks and split text, so every block gets a new index. All else stays as it came.
 """
 
-from toolcards.jsontext import Json, member
+from toolcards.jsontext import Json, index_of, member
 from toolcards.model.cards import Card
-from toolcards.model.events import CardUpdate, End, Failure, Passthrough
-from toolcards.protocols.anthropic import blocks
-from toolcards.protocols.anthropic.encoder import MessagesWriter, named
-from toolcards.protocols.encoder import Setting
-from toolcards.protocols.openai_chat.chunks import index_of
+from toolcards.model.events import CardUpdate, End, Failure, Original, ReasoningDelta
+from toolcards.protocols.anthropic import NAME
+from toolcards.protocols.anthropic.encoder import MessagesEncoder
+from toolcards.protocols.encoder import EncoderOptions
 from toolcards.protocols.parts import Finish, Kind
 
 
-class ForwardingWriter(MessagesWriter):
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
+class ForwardingEncoder(MessagesEncoder):
+    def __init__(self, options: EncoderOptions) -> None:
+        super().__init__(options)
         # The new indexes of the upstream's open blocks, other than text.
         self._indexes: dict[int, int] = {}
         # A text block that the upstream has started, and of which nothing has been shown yet.
         self._unshown: Json | None = None
 
-    def other(self, event: Passthrough) -> bytes:
-        native = event.native
-        if native is None:
-            return b""
+    def reasoning(self, event: ReasoningDelta) -> bytes:
+        return b""
+
+    def original(self, event: Original) -> bytes:
+        native = event.value
         match native.get("type"):
             case "message_start":
                 first, self.begun = not self.begun, True
-                return named(native) if first else b""
+                return self.emit(native) if first else b""
             case "content_block_start":
                 return self.begin() + self.close_part() + self._start(native)
             case "content_block_delta" | "content_block_stop":
                 return self._continue(native)
-        return self.begin() + named(native)
+        return self.begin() + self.emit(native)
 
     def card(self, update: CardUpdate) -> bytes:
-        return b"" if update.card.dialect == blocks.SERVER else super().card(update)
+        return b"" if update.card.dialect == NAME else super().card(update)
 
-    def client_call(self, card: Card) -> bytes:
+    def client_call(self, card: Card, choice: int) -> bytes:
         # It has been passed on. One that a failure cuts never gets its stop, so no client runs it.
         return b""
 
@@ -47,8 +47,7 @@ class ForwardingWriter(MessagesWriter):
         return self.start_block(block) if block else super().write_opening(kind)
 
     def ending(self, finish: Finish, end: End) -> Json:
-        own = next((last.native for last in end.tail if last.native), None)
-        return own or super().ending(finish, end)
+        return end.tail[0].value if end.tail else super().ending(finish, end)
 
     def error(self, failure: Failure) -> Json:
         event = super().error(failure)
@@ -62,14 +61,14 @@ class ForwardingWriter(MessagesWriter):
         self._unshown = None
         self.index += 1
         self._indexes[index_of(event)] = self.index
-        return named({**event, "index": self.index})
+        return self.emit({**event, "index": self.index})
 
     def _continue(self, event: Json) -> bytes:
         stop = event["type"] == "content_block_stop"
         index = (self._indexes.pop if stop else self._indexes.get)(index_of(event), None)
         if index is not None:
-            return named({**event, "index": index})
+            return self.emit({**event, "index": index})
         if stop:
             return b""  # text stays open, since the scanner may still hold the end of it
         before = b"" if self.open_kind else self.open_part("text")  # for a citation
-        return before + named({**event, "index": self.index})
+        return before + self.emit({**event, "index": self.index})

@@ -1,1 +1,3 @@
 """OpenAI's chat completions, towards clients and upstreams."""
+
+NAME = "openai"

@@ -1,6 +1,7 @@
-"""The OpenAI chat chunk, which is also how the stages say whatever has no event of its own."""
+"""The chat chunk, and the calls that its `tool_calls` deltas add up to."""
 
-from toolcards.jsontext import Json, as_text, member, objects, string, without
+from toolcards.jsontext import Json, as_text, index_of, member, objects, present, string, without
+from toolcards.model.events import CallDelta
 
 ENVELOPE_KEYS = ("id", "object", "created", "model", "system_fingerprint", "service_tier")
 # Random padding that hides a delta's length. It means nothing apart from its own frame.
@@ -15,15 +16,6 @@ def new_envelope(token: str, created: int, model: str) -> Json:
 
 def chunk(envelope: Json, delta: Json, choice: int = 0, finish: str | None = None) -> Json:
     return {**envelope, "choices": [{"index": choice, "delta": delta, "finish_reason": finish}]}
-
-
-def index_of(choice: Json) -> int:
-    index = choice.get("index")
-    return index if isinstance(index, int) else 0
-
-
-def reasoning_of(delta: Json) -> str:
-    return string(delta, "reasoning_content") or string(delta, "reasoning")
 
 
 def without_text(whole: Json) -> Json | None:
@@ -51,28 +43,30 @@ class NativeCalls:
         self._calls: list[tuple[Json, list[str]]] = []
         self._by_index: dict[int, int] = {}
 
-    def __len__(self) -> int:
-        return len(self._calls)
-
-    def add(self, delta: Json) -> int:
-        """Take in one entry of `tool_calls`, and return the position of its call."""
-        function = member(delta, "function")
-        call_id, name = string(delta, "id"), string(function, "name")
-        position = self._by_index.get(index_of(delta))
+    def add(self, entry: Json, choice: int = 0) -> CallDelta:
+        """Take in one entry of `tool_calls`, and return what is new in it."""
+        function = member(entry, "function")
+        call_id, name = string(entry, "id"), string(function, "name")
+        position = self._by_index.get(index_of(entry))
         if position is None or (
             call_id and name and self._calls[position][0]["id"] not in ("", call_id)
         ):
-            position = self._by_index[index_of(delta)] = len(self._calls)
+            position = self._by_index[index_of(entry)] = len(self._calls)
             self._calls.append(({"id": "", "type": "function", "function": {"name": ""}}, []))
         call, arguments = self._calls[position]
-        call["id"] = call["id"] or call_id
-        call["function"]["name"] = call["function"]["name"] or name
-        unknown = without(delta, "index", "id", "type", "function")
-        call.update((key, value) for key, value in unknown.items() if value is not None)
-        piece = function.get("arguments")
-        if piece:
-            arguments.append(as_text(piece))
-        return position
+        delta = CallDelta(
+            index=position,
+            id="" if call["id"] else call_id,
+            name="" if call["function"]["name"] else name,
+            arguments=as_text(function.get("arguments") or ""),
+            extra=present(**without(entry, "index", "id", "type", "function")),
+            choice=choice,
+        )
+        call["id"] += delta.id
+        call["function"]["name"] += delta.name
+        call.update(delta.extra)
+        arguments.append(delta.arguments)
+        return delta
 
     def whole(self) -> list[Json]:
         return [

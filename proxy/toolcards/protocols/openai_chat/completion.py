@@ -1,11 +1,10 @@
-"""Folding a stream of chat chunks into the completion that a non-streaming client expects."""
+"""The completion that chat chunks add up to, for a client that does not stream."""
 
 from collections import defaultdict
 from typing import Any
 
-from toolcards.jsontext import Json, member, objects, well_formed, without
-from toolcards.protocols import sse
-from toolcards.protocols.openai_chat.chunks import NativeCalls, index_of
+from toolcards.jsontext import Json, index_of, member, objects, present, well_formed, without
+from toolcards.protocols.openai_chat.chunks import NativeCalls
 
 # Strings that a backend repeats in every delta, where all others continue the one before.
 _REPEATED = frozenset({"role", "id", "type", "name", "format", "finish_reason"})
@@ -15,27 +14,33 @@ class _Pieces(list[str]):
     """A string that is still growing."""
 
 
-def assemble(stream: bytes, envelope: Json) -> Json:
-    top: Json = {}
-    choices: defaultdict[int, Json] = defaultdict(dict)
-    calls: defaultdict[int, NativeCalls] = defaultdict(NativeCalls)
-    for whole in sse.objects_in(stream):
-        others = without(whole, "choices", "tool_card", "obfuscation")
-        top.update((key, value) for key, value in others.items() if value is not None)
-        for choice in objects(whole.get("choices")):
+class Completion:
+    def __init__(self) -> None:
+        self._top: Json = {}
+        self._choices: defaultdict[int, Json] = defaultdict(dict)
+        self._calls: defaultdict[int, NativeCalls] = defaultdict(NativeCalls)
+
+    def add(self, chunk: Json) -> None:
+        self._top.update(present(**without(chunk, "choices", "tool_card", "obfuscation")))
+        for choice in objects(chunk.get("choices")):
             index, delta = index_of(choice), member(choice, "delta")
             for call in objects(delta.get("tool_calls")):
-                calls[index].add(call)
+                self._calls[index].add(call)
             message = without(delta, "tool_calls")
-            _merge(choices[index], {**without(choice, "delta"), "message": message})
-    finished = []
-    for index in sorted(choices):
-        choice = {"index": index, "finish_reason": None, **_settled(choices[index])}
+            _merge(self._choices[index], {**without(choice, "delta"), "message": message})
+
+    def whole(self, envelope: Json) -> Json:
+        choices = list(map(self._choice, sorted(self._choices)))
+        return {**envelope, **self._top, "object": "chat.completion", "choices": choices}
+
+    def _choice(self, index: int) -> Json:
+        choice = {"index": index, "finish_reason": None, **_settled(self._choices[index])}
         message = choice["message"] = {"role": "assistant", "content": "", **choice["message"]}
-        if index in calls:
-            message.update(tool_calls=calls[index].whole(), content=message["content"] or None)
-        finished.append(choice)
-    return {**envelope, **top, "object": "chat.completion", "choices": finished}
+        if index in self._calls:
+            message.update(
+                tool_calls=self._calls[index].whole(), content=message["content"] or None
+            )
+        return choice
 
 
 def _merge(into: Json, more: Json) -> None:

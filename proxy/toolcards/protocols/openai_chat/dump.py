@@ -1,109 +1,139 @@
 """Steps as chat completions messages."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from toolcards.display import reports_failure
-from toolcards.jsontext import Json, as_text, objects, string
-from toolcards.model.cards import CLIENT
-from toolcards.model.turns import Answer, Call, Change, Message, Opaque, Result, Turn, Words
-from toolcards.protocols.anthropic import blocks
+from toolcards.jsontext import Json, as_text
+from toolcards.model.request import bad_request
+from toolcards.model.turns import (
+    Answer,
+    Attachment,
+    Call,
+    Change,
+    Content,
+    Message,
+    Opaque,
+    Result,
+    Text,
+    Turn,
+)
+from toolcards.protocols.attachments import split_data_url
 
 BRIDGE = "(No reply followed these results.)"
+_AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 
 
-def dump_chat(steps: list[Turn], log: list[Change], *, foreign: bool, own: bool) -> list[Json]:
-    """`foreign` steps came from Anthropic's API, whose fields have no place here.
+def add_bridges(steps: list[Turn], log: list[Change]) -> list[Turn]:
+    """Mistral refuses a user message straight after a tool message."""
+    bridged: list[Turn] = []
+    for step in steps:
+        previous = bridged[-1] if bridged else None
+        is_prompt = isinstance(step, Message) and step.role == "user"
+        if is_prompt and isinstance(previous, Answer) and previous.calls:
+            log.append(Change("bridge", "Put an assistant message between a result and the user."))
+            bridged.append(Answer([Text(BRIDGE)]))
+        bridged.append(step)
+    return bridged
 
-    Steps are the client's `own` if it wrote them as chat messages itself. Media that it put in a
-    result stays there, since some backends take it.
-    """
+
+def move_media(steps: list[Turn], log: list[Change]) -> list[Turn]:
+    """A tool message takes text alone, so the media of another protocol's results follows it."""
+    moved: list[Turn] = []
+    for step in steps:
+        moved.append(step)
+        results = [call.result for call in step.calls] if isinstance(step, Answer) else []
+        media: list[Content] = [part for result in results if result for part in _media(result)]
+        if media:
+            log.append(Change("converted", "Moved media from results into a user message."))
+            moved.append(Message("user", media, synthetic=True))
+    return moved
+
+
+def _media(result: Result) -> list[Attachment]:
+    parts = [] if isinstance(result.content, str) else result.content
+    return [part for part in parts if isinstance(part, Attachment)]
+
+
+def dump_messages(steps: list[Turn], *, own: bool) -> list[Json]:
+    """Steps are the client's `own` if it wrote them as chat messages."""
     messages: list[Json] = []
     for step in steps:
         if isinstance(step, Message):
-            _add(messages, _message(step, foreign), log)
-            continue
-        messages.append(_assistant(step, foreign))
-        media: list[Json] = []
-        for call in step.calls:
-            assert call.result
-            messages.append(_tool_message(call, call.result, foreign))
-            if not own:
-                media += _take_media(messages[-1])
-        if media:
-            log.append(Change("converted", "Moved media from results into a user message."))
-            _add(messages, {"role": "user", "content": media}, log)
+            built = step.original if own else None
+            messages.append(built or {"role": step.role, "content": _content(step.parts, own)})
+        else:
+            messages.append(_assistant(step, own))
+            messages += (_tool_message(call, own) for call in step.calls)
     return messages
 
 
-def _take_media(message: Json) -> list[Json]:
-    media = [part for part in objects(message["content"]) if part.get("type") != "text"]
-    if media:
-        message["content"] = blocks.text_of(message["content"]) or "The result is attached below."
-    return media
-
-
-def _add(messages: list[Json], message: Json, log: list[Change]) -> None:
-    if message["role"] == "user" and messages and messages[-1]["role"] == "tool":
-        log.append(Change("bridge", "Put an assistant message between a result and the user."))
-        messages.append({"role": "assistant", "content": BRIDGE})
-    messages.append(message)
-
-
-def _message(message: Message, foreign: bool) -> Json:
-    if not foreign:
-        return {"role": message.role, "content": message.content, **message.extra}
-    return {"role": message.role, "content": parts_of(message.content)}
-
-
-def parts_of(content: Any) -> Any:
-    """Anthropic content as chat content. Text alone becomes a string, which every backend takes."""
-    if not isinstance(content, list):
-        return content
-    parts = [blocks.as_part(block) for block in objects(content)]
-    if all(part["type"] == "text" for part in parts):
+def _content(content: Sequence[Content], own: bool) -> str | list[Json]:
+    """Text alone becomes a string, which every backend takes."""
+    parts = [_part(part, own) for part in content]
+    if all(part.keys() == {"type", "text"} for part in parts):
         return "\n\n".join(part["text"] for part in parts)
     return parts
 
 
-def _assistant(step: Answer, foreign: bool) -> Json:
-    calls = step.calls
-    # Stored blocks are Anthropic's. Any others came from the client.
-    sent = [
-        part
-        for part in step.parts
-        if isinstance(part, Words) or (isinstance(part, Opaque) and part.context is None)
-    ]
+def _part(part: Content, own: bool) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text, **(part.extra if own else {})}
+    if isinstance(part, Opaque):
+        return part.block if own else {"type": "text", "text": part.text or as_text(part.block)}
+    return part.original if own else _attachment(part)
+
+
+def _attachment(part: Attachment) -> Json:
+    if part.file_id:
+        return {"type": "file", "file": {"file_id": part.file_id}}
+    if not part.url:
+        raise bad_request(f"A chat completions upstream needs this {part.kind}'s data or URL.")
+    if part.kind == "image":
+        return {"type": "image_url", "image_url": {"url": part.url}}
+    audio = split_data_url(part.url) if part.kind == "audio" else None
+    if audio and audio[0] in _AUDIO_FORMATS:
+        spelled = {"data": audio[1], "format": _AUDIO_FORMATS[audio[0]]}
+        return {"type": "input_audio", "input_audio": spelled}
+    file = {"filename": part.name or "document.pdf", "file_data": part.url}
+    return {"type": "file", "file": file}
+
+
+def _assistant(step: Answer, own: bool) -> Json:
+    calls, said = step.calls, [part for part in step.parts if not isinstance(part, Call)]
     content: Any = step.text or (None if calls else "")
-    if not foreign and (len(sent) > 1 or any(isinstance(p, Opaque) or p.extra for p in sent)):
-        content = [p.block if isinstance(p, Opaque) else _text_part(p) for p in sent]
-    message = {"role": "assistant", "content": content, **({} if foreign else step.extra)}
+    if own and (len(said) > 1 or any(not isinstance(p, Text) or p.extra for p in said)):
+        content = [_part(part, own) for part in said]
+    message = {"role": "assistant", "content": content, **(step.extra if own else {})}
     if calls:
-        message["tool_calls"] = [_tool_call(call, foreign) for call in calls]
-        thinking = "".join(string(p.block, "thinking") for p in sent if isinstance(p, Opaque))
-        if foreign and thinking:
-            message["reasoning_content"] = thinking
+        message["tool_calls"] = [_tool_call(call, own) for call in calls]
+        if step.reasoning and not own:
+            message["reasoning_content"] = step.reasoning
     return message
 
 
-def _text_part(words: Words) -> Json:
-    return {"type": "text", "text": words.text, **words.extra}
-
-
-def _tool_call(call: Call, foreign: bool) -> Json:
-    extra = call.extra
-    if foreign:
-        extra = call.card.extra if call.card and call.card.dialect == CLIENT else {}
+def _tool_call(call: Call, own: bool) -> Json:
+    extra = call.extra if own else call.card.extra if call.card else {}
     if extra.get("type") not in ("function", None):
         return {"id": call.id, **extra}
-    function = {"name": call.name, "arguments": as_text(call.arguments)}
+    function = {"name": call.name, "arguments": call.arguments or as_text(call.input)}
     return {"id": call.id, **extra, "type": "function", "function": function}
 
 
-def _tool_message(call: Call, result: Result, foreign: bool) -> Json:
-    content = (parts_of(result.content) or "") if foreign else result.content
+def _tool_message(call: Call, own: bool) -> Json:
+    result = call.result
+    assert result
+    content: str | list[Json]
+    if isinstance(result.content, str):
+        content = result.content
+    elif own:  # media that the client put in a result stays there, since some backends take it
+        content = [_part(part, own) for part in result.content]
+    else:
+        content = _content([p for p in result.content if not isinstance(p, Attachment)], own)
+        content = content or ("The result is attached below." if _media(result) else "")
     if result.failed and isinstance(content, str) and not reports_failure("", {}, content):
         content = f"Error: {content}"  # this API has no flag for it
-    extra = {} if foreign else dict(result.extra)
+    extra = dict(result.extra) if own else {}
     if "name" in extra:
         extra["name"] = call.name
     return {"role": "tool", "tool_call_id": call.id, "content": content, **extra}

@@ -1,93 +1,128 @@
-"""The base of the views that speak chat completions."""
+"""A reply as chat chunks, or as the completion that they add up to."""
 
-from collections import defaultdict
-
-from toolcards.jsontext import Json, well_formed
-from toolcards.markup.code import CodeTracker
-from toolcards.model.events import CardUpdate, End, Failure, Passthrough, Text
+from toolcards.jsontext import Json, loads, member, objects, present, without
+from toolcards.model.events import (
+    CallDelta,
+    CardUpdate,
+    End,
+    Failure,
+    FrameRest,
+    Original,
+    ReasoningDelta,
+    RefusalDelta,
+    Start,
+    TextDelta,
+)
 from toolcards.protocols import sse
-from toolcards.protocols.encoder import Setting, Writer, error_body
-from toolcards.protocols.openai_chat.chunks import chunk
-from toolcards.protocols.openai_chat.completion import assemble
+from toolcards.protocols.encoder import Encoder, EncoderOptions
+from toolcards.protocols.openai_chat import NAME
+from toolcards.protocols.openai_chat.chunks import chunk, new_envelope, without_text
+from toolcards.protocols.openai_chat.completion import Completion
+from toolcards.protocols.view import error_body
 
 
-class ChatWriter(Writer):
-    """Writes the text alone. Subclasses add the cards."""
+class ChatEncoder(Encoder):
+    """Encodes all but the cards, which subclasses add."""
 
-    def text(self, event: Text) -> bytes:
-        if event.frame:
+    # Whether a subclass writes the client's calls itself, so that the upstream's are taken out.
+    writes_calls = False
+
+    def __init__(self, options: EncoderOptions) -> None:
+        super().__init__(options)
+        self.envelope = new_envelope(options.token, options.created, options.model)
+        # Whether the upstream's own chunks go out.
+        self.forwarding = options.upstream_api == NAME
+        self._completion = None if options.stream else Completion()
+        self._sends_frames = self.forwarding and options.stream
+
+    def start(self, event: Start) -> bytes:
+        if self.forwarding:
+            self.envelope.update(event.original)
+            return b""
+        self.envelope.update(present(id=event.id or None, model=event.model or None))
+        return self.frame({"role": "assistant", "content": ""})
+
+    def text(self, event: TextDelta) -> bytes:
+        if event.frame and self._sends_frames:
             return event.frame
-        before = self.other(Passthrough(event.rest)) if event.rest else b""
-        return before + self.frame({"content": event.text}, event.choice)
+        if event.frame and self.forwarding:
+            return self.emit(loads(sse.data_of(event.frame)))
+        return self.frame({"content": event.text}, event.choice)
+
+    def reasoning(self, event: ReasoningDelta) -> bytes:
+        return self._unless_forwarding({"reasoning_content": event.text}, event.choice)
+
+    def refusal(self, event: RefusalDelta) -> bytes:
+        return self._unless_forwarding({"refusal": event.text}, event.choice)
+
+    def call_delta(self, event: CallDelta) -> bytes:
+        if self.writes_calls:
+            return b""
+        return self._unless_forwarding({"tool_calls": [call_entry(event)]}, event.choice)
 
     def card(self, update: CardUpdate) -> bytes:
         return b""
 
-    def other(self, event: Passthrough) -> bytes:
-        return event.frame or (sse.encode(event.chunk) if event.chunk else b"")
+    def original(self, event: Original) -> bytes:
+        if not self.forwarding:
+            return b""
+        choices = objects(event.value.get("choices"))
+        if (amended := list(map(self.amend, choices))) != choices:
+            return self.emit({**event.value, "choices": amended})
+        return self.emit(event.value, event.frame)
+
+    def amend(self, choice: Json) -> Json:
+        """A choice of the upstream's own chunk, as it is to go out."""
+        if self.writes_calls and member(choice, "delta").get("tool_calls"):
+            return {**choice, "delta": without(choice["delta"], "tool_calls")}
+        return choice
+
+    def frame_rest(self, event: FrameRest) -> bytes:
+        rest = without_text(loads(sse.data_of(event.frame))) if self.forwarding else None
+        return self.emit(rest) if rest else b""
 
     def end(self, end: End) -> bytes:
         if end.failure:
             return self.failure(end.failure)
-        finish = b"" if end.reason else self.frame({}, finish="stop")
-        return finish + b"".join(map(self.other, end.tail)) + sse.DONE
+        finish = b""
+        if not self.forwarding:
+            usage = present(usage=self.usage and self.usage.public())
+            finish = self.frame({}, finish=self.finish_reason(end.reason), **usage)
+        elif not end.reason:
+            finish = self.frame({}, finish=self.finish_reason(None))
+        return finish + b"".join(map(self.original, end.tail)) + sse.DONE
+
+    def finish_reason(self, reason: str | None) -> str:
+        return reason or "stop"
 
     def failure(self, failure: Failure) -> bytes:
         """An error frame. No `[DONE]` follows, or a plain loop would take it for a clean stop."""
         error = error_body(failure.code, failure.message)["error"]
         return sse.encode({"error": {**error, **(failure.body or {})}})
 
-    def assemble(self, stream: bytes) -> Json:
-        return assemble(stream, self.setting.envelope)
+    def document(self) -> Json:
+        assert self._completion
+        return self._completion.whole(self.envelope)
 
     def frame(
         self, delta: Json, choice: int = 0, finish: str | None = None, **top: object
     ) -> bytes:
-        return sse.encode({**chunk(self.setting.envelope, delta, choice, finish), **top})
+        whole = chunk(self.envelope, delta, choice, finish)
+        whole.update(top)
+        return self.emit(whole)
 
-
-class Page:
-    """The text that a client has been shown for one choice."""
-
-    def __init__(self) -> None:
-        self.pieces: list[str] = []
-        # What the reply's next text needs in front of it, to get back into its code fence.
-        self.reopen = ""
-        self._code = CodeTracker()
-        self._followed = 0
-
-    def leave_fence(self) -> str:
-        """The text that closes an open fence ahead of a card."""
-        self._code.feed("".join(self.pieces[self._followed :]))
-        self._followed = len(self.pieces)
-        self.reopen = self.reopen or self._code.opener()
-        return self._code.closer()
-
-    def resume(self) -> str:
-        """The text that takes the reply up again after a card."""
-        reopen, self.reopen = self.reopen, ""
-        return reopen
-
-
-class InsertingWriter(ChatWriter):
-    """A writer that adds text of its own, and so has to remember what the client saw."""
-
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
-        self.pages: defaultdict[int, Page] = defaultdict(Page)
-
-    def text(self, event: Text) -> bytes:
-        page = self.pages[event.choice]
-        before = self.insert(page.resume(), event.choice) if page.reopen else b""
-        page.pieces.append(event.text)
-        return before + super().text(event)
-
-    def insert(self, text: str, choice: int) -> bytes:
-        if not text:
+    def emit(self, whole: Json, frame: bytes | None = None) -> bytes:
+        if self._completion:
+            self._completion.add(whole)
             return b""
-        text = well_formed(text)  # a client could not send half a surrogate pair back
-        self.pages[choice].pieces.append(text)
-        return self.frame({"content": text}, choice)
+        return frame or sse.encode(whole)
 
-    def shown(self, choice: int) -> str | None:
-        return "".join(self.pages[choice].pieces)
+    def _unless_forwarding(self, delta: Json, choice: int) -> bytes:
+        return b"" if self.forwarding else self.frame(delta, choice)
+
+
+def call_entry(delta: CallDelta) -> Json:
+    """An entry of `tool_calls`."""
+    head = {"id": delta.id, "type": "function"} if delta.id or delta.name else {}
+    function = present(name=delta.name or None, arguments=delta.arguments)
+    return {"index": delta.index, **head, "function": function, **delta.extra}

@@ -5,25 +5,21 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from toolcards.markup import DIALECTS
-from toolcards.model.request import Api
 from toolcards.model.turns import Mode
 
 
 class Upstream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     url: str
     name: str = ""
-    api: Api = "openai"
+    api: str = "openai"
     history: Mode | None = None
     models: tuple[str, ...] = ()
     key_env: str = ""
     dialects: tuple[str, ...] = tuple(DIALECTS)
+    sessions: bool = True
     session_header: str = "X-Session-Id"
     forward_headers: tuple[str, ...] = ()
     max_tokens: Annotated[int, Meta(gt=0)] = 8192
     stream_usage: bool = True
     short_ids: bool = False
     declare_tools: bool = False
-
-    @property
-    def mode(self) -> Mode:
-        return self.history or ("native" if self.api == "anthropic" else "inline")

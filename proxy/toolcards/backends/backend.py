@@ -1,0 +1,96 @@
+"""What a run needs of a backend, whatever its transport and protocol."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+
+from toolcards.jsontext import Json
+from toolcards.model.caller import Caller
+from toolcards.model.events import Event, Failure
+from toolcards.protocols.api import Api, Outgoing
+from toolcards.protocols.upstream import Upstream
+
+_SHORTEST_KEY = 6  # a shorter one is a placeholder, and would match ordinary words
+
+
+class Sink(Protocol):
+    """Where a backend's reply goes."""
+
+    @property
+    def cancelled(self) -> Failure | None:
+        """Why the turn was cancelled, if it was. The backend's task is then cancelled too."""
+
+    @property
+    def relies_on_session(self) -> bool:
+        """Whether the request leaves out history that the backend is taken to have."""
+
+    def sending(self) -> None:
+        """The request is about to go out. From here on, the backend may have run tools."""
+
+    def accepted(self, headers: Mapping[str, str]) -> None:
+        """The backend has taken the turn. `headers` are for the client."""
+
+    def send(self, events: list[Event]) -> bool:
+        """Pass events on. An empty list shows that the backend is alive.
+
+        False means that the reply has ended, or that `drain` must come before any more.
+        """
+
+    async def drain(self) -> None:
+        """Wait until the client has caught up."""
+
+
+@dataclass
+class Listing:
+    """An upstream's answer when it is asked for its models. Status 0 means that none came."""
+
+    status: int
+    body: bytes
+    headers: dict[str, str]
+    models: list[Json] | None
+
+
+class SessionLostError(Exception):
+    """The backend no longer has the session, and has run nothing."""
+
+
+class Backend(ABC):
+    def __init__(self, settings: Upstream, api: Api, secrets: Iterable[str] = ()) -> None:
+        self.settings = settings
+        self.api = api
+        self.rules = api.rules(settings)
+        self._secrets = tuple(secrets)
+
+    @abstractmethod
+    async def run(self, outgoing: Outgoing, caller: Caller, sink: Sink) -> None:
+        """Run one turn, once, and send its events up to `End`. Raises SessionLostError."""
+
+    @abstractmethod
+    async def models(self, caller: Caller) -> Listing: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    def scrub(self, said: bytes, *others: str) -> bytes:
+        """An upstream's error may quote the key that it refuses, or the URL with its query."""
+        for secret in (*self._secrets, *others):
+            if len(secret) >= _SHORTEST_KEY:
+                said = said.replace(secret.encode(), b"[key]")
+        return said
+
+    def scrub_failure(self, failure: Failure, *others: str) -> Failure:
+        def scrubbed(value: Any) -> Any:
+            if isinstance(value, str):
+                spelled = value.encode(errors="surrogatepass")
+                return self.scrub(spelled, *others).decode(errors="surrogatepass")
+            if isinstance(value, dict):
+                return {scrubbed(key): scrubbed(item) for key, item in value.items()}
+            return list(map(scrubbed, value)) if isinstance(value, list) else value
+
+        if response := failure.response:
+            body = self.scrub(response.body, *others)
+            response = replace(response, body=body, headers=scrubbed(response.headers))
+        return Failure(failure.code, scrubbed(failure.message), scrubbed(failure.body), response)

@@ -1,0 +1,199 @@
+"""A backend behind HTTP. A turn's request is sent once and never again, since it may run tools."""
+
+import asyncio
+import errno
+import re
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+
+import aiohttp
+from yarl import URL
+
+from toolcards import markup
+from toolcards.backends.backend import Backend, Listing, SessionLostError, Sink
+from toolcards.backends.connection import BrokenResponseError, ClosedError, Connection
+from toolcards.backends.pool import Pool, UnreachableError
+from toolcards.model.caller import Caller
+from toolcards.model.events import ErrorResponse, Failure
+from toolcards.model.limits import Limits
+from toolcards.model.request import NO_RETRY
+from toolcards.protocols.api import HttpApi, Outgoing
+from toolcards.protocols.decoder import Decoder, DecoderOptions, invalid
+from toolcards.protocols.upstream import Upstream
+
+# A page from an upstream must not run as the proxy's own, which is the viewer's origin.
+SANDBOX = {"content-security-policy": "sandbox"}
+_FORWARDED = ("traceparent", "tracestate", "user-agent")
+_ACCOUNT_HEADERS = ("openai-organization", "openai-project")
+_RETURNED = re.compile(
+    r"retry-after(-ms)?|x-should-retry|request-id|www-authenticate|(x|anthropic)-ratelimit-.*"
+)
+# After these an agent may have run. A 503 or 529 says that the request was turned away.
+_MAY_HAVE_RUN = (408, 500, 502, 504)
+_MODELS_SECONDS = 15.0
+
+
+class HttpBackend(Backend):
+    """Turns go through the small client in `connection`, and other requests through aiohttp."""
+
+    api: HttpApi
+
+    def __init__(
+        self,
+        settings: Upstream,
+        api: HttpApi,
+        key: str,
+        limits: Limits,
+        client: aiohttp.ClientSession,
+    ) -> None:
+        self._base = base = URL(settings.url)
+        super().__init__(settings, api, (key, base.raw_query_string, *base.query.values()))
+        self._key = key
+        self._limits = limits
+        self._client = client
+        self._grammar = markup.grammar(settings.dialects)
+        self._pool = Pool(base, limits.connect_seconds)
+        self._forwarded = (
+            *_FORWARDED,
+            *api.forwarded_headers,
+            *(() if key else _ACCOUNT_HEADERS),
+            *(name.lower() for name in settings.forward_headers),
+        )
+
+    async def run(self, outgoing: Outgoing, caller: Caller, sink: Sink) -> None:
+        options = DecoderOptions(self._grammar, self._limits.frame_bytes, outgoing.expected)
+        decoder, connection, failure = self.api.decoder(options), None, None
+        try:
+            connection = await self._pool.connection()
+            if not sink.cancelled:
+                sink.sending()
+                await self._post(connection, outgoing, caller)
+                failure = await self._read_reply(connection, decoder, sink)
+        except UnreachableError as error:
+            failure = Failure("upstream_unreachable", self.unreachable(error.__cause__))
+        except BrokenResponseError as error:
+            if not (isinstance(error, ClosedError) and connection and connection.status):
+                failure = Failure("upstream_cut", self.unreachable(error))
+        except asyncio.CancelledError:
+            sink.send(decoder.finish(sink.cancelled))
+            raise
+        finally:
+            if connection and decoder.succeeded:
+                self._pool.give_back(connection)
+            elif connection:
+                connection.close()
+        sink.send(decoder.finish(sink.cancelled or failure))
+
+    async def models(self, caller: Caller) -> Listing:
+        asking = self.api.dump_models_request()
+        if asking is None:
+            names = () if self.settings.models else (self.settings.name,)
+            return Listing(200, b"", {}, [{"id": name} for name in names])
+        try:
+            async with asyncio.timeout(_MODELS_SECONDS), self.request(asking, caller) as response:
+                body = await read_some(response, self._limits.frame_bytes)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            return Listing(0, self.unreachable(error).encode(), {}, None)
+        models = self.api.load_models(body) if response.status == 200 else None
+        headers = {**self.returned(response.headers), "content-type": response.content_type}
+        body = body if models is not None else self.scrub(body)
+        return Listing(response.status, body, headers, models)
+
+    async def close(self) -> None:
+        self._pool.close()
+
+    def request(
+        self, outgoing: Outgoing, caller: Caller
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        """Any request that is not a turn."""
+        return self._client.request(
+            outgoing.method,
+            URL(f"{self._base.origin()}{self._target(outgoing)}", encoded=True),
+            data=outgoing.body or None,
+            headers={**self._headers(caller), **outgoing.headers},
+            allow_redirects=False,
+        )
+
+    def returned(self, headers: Mapping[str, str]) -> dict[str, str]:
+        """The upstream's headers that tell a client when and whether to ask again."""
+        pairs = ((name.lower(), value) for name, value in headers.items())
+        return {name: value for name, value in pairs if _RETURNED.fullmatch(name)}
+
+    def unreachable(self, error: BaseException | None) -> str:
+        """Says what went wrong without the URL, whose query may hold a secret."""
+        if isinstance(error, aiohttp.ClientConnectorError):
+            error = error.os_error
+        if isinstance(error, TimeoutError):
+            reason = "timed out"
+        elif isinstance(error, OSError) and error.errno == errno.ECONNREFUSED:
+            reason = "connection refused"
+        elif isinstance(error, OSError | BrokenResponseError):
+            reason = getattr(error, "strerror", None) or str(error)
+        else:
+            reason = type(error).__name__
+        return f"No answer from the upstream {self.settings.name}: {reason}."
+
+    def _target(self, outgoing: Outgoing) -> str:
+        """The path and query. Without a route, the upstream's URL is the endpoint itself."""
+        path = self._base.raw_path
+        if outgoing.route:
+            path = f"{path.rstrip('/') or self.api.base_path}/{outgoing.route}"
+        query = "&".join(filter(None, (self._base.raw_query_string, outgoing.query)))
+        return f"{path}?{query}" if query else path
+
+    def _headers(self, caller: Caller) -> dict[str, str]:
+        # A compressing upstream would hold text back to fill its blocks.
+        headers = {"accept-encoding": "identity", "user-agent": "toolcards"}
+        headers.update(self.api.default_headers)
+        headers.update((n, caller.headers[n]) for n in self._forwarded if n in caller.headers)
+        headers.update(self.api.key_headers(caller, self._key))
+        return headers
+
+    async def _post(self, connection: Connection, outgoing: Outgoing, caller: Caller) -> None:
+        headers = {
+            **self._headers(caller),
+            **outgoing.headers,
+            "content-type": "application/json",
+            "accept": "text/event-stream, application/json",
+            "x-request-id": caller.request_id,
+        }
+        head = self._pool.head(self._target(outgoing), headers, len(outgoing.body))
+        connection.send(head, outgoing.body)
+        outgoing.body = b""  # a turn can take minutes, and a history megabytes
+        await connection.response()
+
+    async def _read_reply(
+        self, connection: Connection, decoder: Decoder, sink: Sink
+    ) -> Failure | None:
+        """Each read is one write to the client, and a client that is behind delays the next."""
+        status, kind = connection.status, connection.headers.get("content-type", "text/plain")
+        if status >= 400:
+            return await self._read_error(connection, kind, sink)
+        if status >= 300:
+            return invalid(f"a redirect ({status}), which is not followed. Check its URL")
+        sink.accepted(self.returned(connection.headers))
+        send, feed = sink.send, decoder.feed
+        paused = not send(decoder.open(kind))
+        while not decoder.ended:
+            if paused:
+                await sink.drain()
+            if not (paused := await connection.pump(lambda data: send(feed(data)))):
+                break
+        return None
+
+    async def _read_error(self, connection: Connection, kind: str, sink: Sink) -> Failure:
+        status, said = connection.status, await connection.read(self._limits.frame_bytes)
+        if sink.relies_on_session and self.api.lost_session(status, said):
+            raise SessionLostError
+        retry = NO_RETRY if status in _MAY_HAVE_RUN else {}
+        headers = {**retry, **self.returned(connection.headers), "content-type": kind, **SANDBOX}
+        message = f"The upstream answered {status}: {said.decode(errors='replace')}"
+        return Failure("upstream_error", message, response=ErrorResponse(status, said, headers))
+
+
+async def read_some(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    """The body, or as much of it as first passes `limit`."""
+    body = bytearray()
+    while len(body) <= limit and (data := await response.content.readany()):
+        body += data
+    return bytes(body)

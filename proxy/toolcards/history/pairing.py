@@ -1,0 +1,47 @@
+"""Putting each result beside its call."""
+
+from collections import defaultdict, deque
+
+from toolcards.model.turns import Answer, Call, Change, Message, Result, Text, Turn
+
+# By call id, the answers that wait for such a result, each with its waiting calls.
+_Waiting = defaultdict[str, list[tuple[Answer, deque[Call]]]]
+
+
+def pair(items: list[Turn | Result], repairs: list[Change]) -> list[Turn]:
+    """Give each result to the latest message that still waits for its id."""
+    turns: list[Turn] = []
+    waiting: _Waiting = defaultdict(list)
+    for item in items:
+        if not isinstance(item, Result):
+            turns.append(item)
+            if isinstance(item, Answer):
+                _wait_for_results(item, waiting)
+        elif askers := waiting[item.call_id]:
+            answer, calls = askers[-1]
+            calls.popleft().result = item
+            if not calls:
+                askers.pop()
+            if answer is not turns[-1]:
+                note = f"Moved a result next to {item.call_id}."
+                repairs.append(Change("misplaced_result", note))
+        else:
+            repairs.append(Change("orphan_result", f"Made text of the result of {item.call_id}."))
+            turns.append(_orphan(item))
+    return turns
+
+
+def _wait_for_results(answer: Answer, waiting: _Waiting) -> None:
+    for call in answer.calls:
+        if call.result is None:
+            askers = waiting[call.id]
+            if not askers or askers[-1][0] is not answer:
+                askers.append((answer, deque()))
+            askers[-1][1].append(call)
+
+
+def _orphan(result: Result) -> Message:
+    lead = f"{'Error from' if result.failed else 'Result of'} an earlier tool call:\n"
+    if isinstance(result.content, str):
+        return Message("user", [Text(lead + result.content)], synthetic=True)
+    return Message("user", [Text(lead), *result.content], synthetic=True)

@@ -1,0 +1,90 @@
+"""From a request's turns to the history that its upstream should get.
+
+It takes two steps, because the store is asked in between.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+
+from toolcards.history.memory import Remembered, descends_from, lineage
+from toolcards.history.recall import Recaller, Reply, find_replies, prompt_text
+from toolcards.history.steps import Rules, make_steps
+from toolcards.model.cards import Card
+from toolcards.model.limits import Limits
+from toolcards.model.request import Request
+from toolcards.model.turns import Answer, Change, Opaque, Part, Turn
+
+
+@dataclass
+class History:
+    steps: list[Turn]
+    changes: list[Change]
+    # What the user said last.
+    prompt: str
+    conversation: str
+    # Calls that the client ran and has now reported on, each with the id of its reply.
+    finished: list[tuple[str, Card]] = field(default_factory=list)
+    # The request's replies in short, and the last of them if the user sees it as it is stored.
+    lineage: str = ""
+    last: Remembered | None = None
+
+    def new_steps(self) -> list[Turn]:
+        """What a session that holds the last reply lacks.
+
+        If that reply ended in calls for the client, its step comes first, for their results.
+        """
+        answers = [(at, step) for at, step in enumerate(self.steps) if isinstance(step, Answer)]
+        if not answers:
+            return self.steps
+        at, last = answers[-1]
+        return self.steps[at + all(call.runner == "backend" for call in last.calls) :]
+
+
+class Rebuild:
+    def __init__(self, request: Request, rules: Rules, tenant: str) -> None:
+        self._request = request
+        self._rules = rules
+        same_protocol = request.protocol == rules.api
+        turns = request.turns if same_protocol else list(map(_with_plain_calls, request.turns))
+        self._found = find_replies(turns, tenant)
+        replies = [item for item in self._found if isinstance(item, Reply)]
+        self._in_order = [reply.fingerprint for reply in replies]
+        # A reply whose prompt was trimmed away has another fingerprint than it had.
+        opening = takewhile(lambda i: isinstance(i, Reply) or i.role != "user", self._found)
+        self._trimmed = sum(isinstance(item, Reply) for item in opening)
+        self.fingerprints = Counter(self._in_order)
+        calls = (call for reply in replies for call in reply.answer.calls)
+        self.card_ids = {call.id for call in calls if call.runner == "backend"}
+
+    def finish(self, stored: Iterable[Remembered], limits: Limits) -> History:
+        """`stored` holds the tenant's replies that have one of `card_ids` or `fingerprints`."""
+        request, changes = self._request, list(self._request.repairs)
+        prompt = prompt_text(self._found)
+        if not self.fingerprints:  # a first turn, with nothing to restore or repair
+            return History(request.turns, changes, prompt, request.conversation)
+        recalled = Recaller(stored, request, self._rules, limits, changes).recall(self._found)
+        last = recalled.last
+        return History(
+            make_steps(recalled.turns, self._rules, changes),
+            changes,
+            prompt,
+            request.conversation or recalled.conversation,
+            list(recalled.finished.values()),
+            lineage(self._in_order),
+            last if last and descends_from(last, self._in_order[self._trimmed : -1]) else None,
+        )
+
+
+def _with_plain_calls(turn: Turn) -> Turn:
+    """The blocks of a call that a provider ran mean nothing to another protocol."""
+    if not isinstance(turn, Answer):
+        return turn
+    parts: list[Part] = []
+    for part in turn.parts:
+        if not (isinstance(part, Opaque) and part.call):
+            parts.append(part)
+        elif not part.is_result:
+            parts.append(part.call)
+    return replace(turn, parts=parts)

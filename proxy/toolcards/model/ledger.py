@@ -1,0 +1,120 @@
+"""The ledger, which keeps a reply's text and cards.
+
+A backend mentions a call several times: when it starts, when it ends, sometimes in between. Each
+mention is a `CallUpdate`. The ledger folds the updates that share a backend id into one `Card`,
+which stays where the first of them stood.
+
+States only move forward: pending, running, then success, error or interrupted.
+"""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from toolcards.display import reports_failure
+from toolcards.model.cards import FINAL, Card, call_text
+from toolcards.model.events import CallUpdate
+
+
+class Ledger:
+    """The text and cards of one reply."""
+
+    __slots__ = ("_by_backend_id", "_counted", "_length", "_limit", "_mint", "cards", "pieces")
+
+    def __init__(self, mint: Callable[[], str], limit: int) -> None:
+        self.cards: list[Card] = []
+        self.pieces: list[str] = []
+        self._mint = mint
+        self._limit = limit
+        self._by_backend_id: dict[tuple[str, str], int] = {}
+        self._counted = 0
+        self._length = 0
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+    @property
+    def anchor(self) -> int:
+        """The code points of text so far. Counting here keeps the cost off the text path."""
+        self._length += sum(map(len, self.pieces[self._counted :]))
+        self._counted = len(self.pieces)
+        return self._length
+
+    def accepts(self, update: CallUpdate) -> bool:
+        """False if the update would need a card beyond the limit."""
+        if len(self.cards) < self._limit:
+            return True
+        old = self._known(update)
+        return old is not None and not _is_another_result(old, update)
+
+    def note(self, update: CallUpdate) -> tuple[Card, bool] | None:
+        """The card after this update and whether it is new, or None if nothing changed."""
+        old = self._known(update)
+        if old is None or _is_another_result(old, update):
+            return self._open(update, like=old), True
+        if old.state in FINAL or (card := _apply(old, update)) == old:
+            return None
+        self.cards[card.index] = card
+        return card, False
+
+    def close(self) -> list[Card]:
+        """Interrupt the cards that are still running, and return them."""
+        cut = [replace(card, state="interrupted") for card in self.cards if card.state == "running"]
+        for card in cut:
+            self.cards[card.index] = card
+        return cut
+
+    def _known(self, update: CallUpdate) -> Card | None:
+        if update.tool_use_id is None or update.runner == "client":
+            return None
+        index = self._by_backend_id.get((update.dialect, update.tool_use_id))
+        return None if index is None else self.cards[index]
+
+    def _open(self, update: CallUpdate, like: Card | None) -> Card:
+        blank = Card(
+            id=self._mint(),
+            tool_use_id=update.tool_use_id,
+            index=len(self.cards),
+            anchor=self.anchor,
+            state="pending",
+            name=like.name if like else "tool",
+            call=like.call if like else "tool()",
+            input=like.input if like else {},
+            result=None,
+            dialect=update.dialect,
+            runner=update.runner,
+        )
+        card = _apply(blank, update)
+        self.cards.append(card)
+        if update.tool_use_id is not None and update.runner == "backend":
+            self._by_backend_id[update.dialect, update.tool_use_id] = card.index
+        return card
+
+
+def _is_another_result(card: Card, update: CallUpdate) -> bool:
+    """Clients cannot reopen a finished card, so a different result gets a card of its own."""
+    return (
+        card.state in FINAL
+        and update.result is not None
+        and (update.result != card.result or update.call not in (None, card.call))
+    )
+
+
+def _apply(card: Card, update: CallUpdate) -> Card:
+    name = update.name or card.name
+    arguments = card.input if update.input is None else update.input
+    result = card.result if update.result is None else update.result
+    call = update.call
+    if call is None:
+        same = name == card.name and arguments == card.input
+        call = card.call if same else call_text(name, arguments)
+    state = update.state
+    if state == "done":
+        state = "error" if result and reports_failure(name, arguments, result) else "success"
+    elif state == "pending":
+        state = card.state
+    extra = update.extra or card.extra
+    return replace(
+        card, state=state, name=name, call=call, input=arguments, result=result, extra=extra
+    )

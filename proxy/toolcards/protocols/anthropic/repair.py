@@ -1,0 +1,76 @@
+"""What Anthropic refuses in a history, beyond what every API does."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from toolcards.model.turns import Answer, Call, Change, Message, Opaque, Part, Text, Turn
+from toolcards.protocols.anthropic import blocks
+
+P = TypeVar("P", bound=Part)
+
+
+def repair(steps: list[Turn], log: list[Change]) -> list[Turn]:
+    kept: list[Turn] = []
+    for step in steps:
+        repaired = _answer(step, log) if isinstance(step, Answer) else _message(step, log)
+        if repaired:
+            kept.append(repaired)
+    last = kept[-1] if kept else None
+    if not isinstance(last, Answer) or last.calls:
+        return kept
+    if isinstance(steps[-1], Message):
+        # The last message was blank. Without it, the reply before would be a prefill.
+        return [*kept, Message("user", [Text("(The message was empty.)")])]
+    end = last.parts[-1]
+    if isinstance(end, Text) and end.text != end.text.rstrip():
+        log.append(Change("empty", "Trimmed the end of the prefill."))
+        kept[-1] = replace(last, parts=[*last.parts[:-1], replace(end, text=end.text.rstrip())])
+    return kept
+
+
+def _without_blanks(parts: Sequence[P], log: list[Change]) -> list[P]:
+    kept = [part for part in parts if not isinstance(part, Text) or part.text.strip()]
+    if len(kept) < len(parts):
+        log.append(Change("empty", "Removed a blank text block."))
+    return kept
+
+
+def _message(message: Message, log: list[Change]) -> Message | None:
+    if parts := _without_blanks(message.parts, log):
+        return replace(message, parts=parts)
+    log.append(Change("empty", f"Removed an empty {message.role} message."))
+    return None
+
+
+def _answer(answer: Answer, log: list[Change]) -> Answer | None:
+    parts: list[Part] = []
+    for part in _without_blanks(answer.parts, log):
+        if is_thinking(part) and not _is_signed(part):
+            log.append(Change("thinking", "Left out thinking that has no signature."))
+        else:
+            parts.append(_call(part, log) if isinstance(part, Call) else part)
+    if all(map(is_thinking, parts)):
+        log.append(Change("empty", "Removed an assistant message that says nothing."))
+        return None
+    return replace(answer, parts=parts)
+
+
+def is_thinking(part: Part) -> bool:
+    return isinstance(part, Opaque) and part.block.get("type") in blocks.THINKING
+
+
+def _is_signed(part: Part) -> bool:
+    return isinstance(part, Opaque) and bool(part.block.get("signature") or part.block.get("data"))
+
+
+def _call(call: Call, log: list[Change]) -> Call:
+    result = call.result
+    assert result
+    content = result.content
+    if isinstance(content, list):
+        content = _without_blanks(content, log)
+    if result.failed and not (content.strip() if isinstance(content, str) else content):
+        log.append(Change("empty", f"Gave the failed result of {call.id} some text."))
+        content = "The call failed."
+    return replace(call, result=replace(result, content=content))

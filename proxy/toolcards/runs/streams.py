@@ -1,0 +1,122 @@
+"""Requests to upstreams that are under way: their cap, their clocks, and cancelling them.
+
+A timer per stream would have to be reset on every chunk. Here a chunk only sets a flag, and one
+task looks at all the flags a few times per heartbeat.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from toolcards.model.events import Failure
+from toolcards.model.limits import Limits
+from toolcards.model.request import RequestError
+
+CLIENT_LEFT = Failure("client_left", "The client left before the reply was complete.")
+_SHUTTING_DOWN = Failure("shutting_down", "The proxy shut down before the reply was complete.")
+_LAST_FRAMES_SECONDS = 3.0
+
+
+class Stream:
+    """One place among `limits.open_streams`."""
+
+    __slots__ = ("_streams", "_timeout", "active", "cancelled", "last_upstream_read", "on_tick")
+
+    def __init__(self, streams: "Streams", now: float) -> None:
+        self.cancelled: Failure | None = None
+        # Set on each read from the upstream. The next tick moves `last_upstream_read`.
+        self.active = False
+        self.last_upstream_read = now
+        self.on_tick: Callable[[float], None] | None = None
+        self._streams = streams
+        self._timeout: asyncio.Timeout | None = None
+
+    @asynccontextmanager
+    async def cancellable(self) -> AsyncIterator[None]:
+        """Runs its body until that ends or the stream is cancelled."""
+        try:
+            async with asyncio.timeout(0 if self.cancelled else None) as self._timeout:
+                yield
+        except TimeoutError:
+            if not self.cancelled:
+                raise
+        finally:
+            self._timeout = None
+
+    def cancel(self, failure: Failure) -> None:
+        if not self.cancelled:
+            self.cancelled = failure
+            if self._timeout:
+                self._timeout.reschedule(0)
+
+    def close(self) -> None:
+        self.on_tick = None
+        self._streams.open.discard(self)
+
+    def tick(self, now: float, silence_seconds: float) -> None:
+        if self.on_tick:
+            self.on_tick(now)
+        if self.active:
+            self.active, self.last_upstream_read = False, now
+        elif now - self.last_upstream_read >= silence_seconds:
+            message = f"The upstream was silent for {silence_seconds:g} seconds."
+            self.cancel(Failure("upstream_silent", message))
+
+
+class Streams:
+    def __init__(self, limits: Limits) -> None:
+        self.open: set[Stream] = set()
+        self.draining = False
+        # Set when the drain's time is up. Whatever holds it must then finish at once.
+        self.overdue = asyncio.Event()
+        self._held = 0
+        self._limits = limits
+
+    def __len__(self) -> int:
+        return len(self.open)
+
+    def admit(self) -> Stream:
+        """The caller must `close` it."""
+        if self.draining:
+            raise RequestError(503, "shutting_down", "The proxy is stopping.", {"retry-after": "1"})
+        if len(self.open) >= (most := self._limits.open_streams):
+            message = f"The proxy has as many streams open as limits.open_streams allows ({most})."
+            raise RequestError(503, "too_many_streams", message, {"retry-after": "1"})
+        stream = Stream(self, asyncio.get_running_loop().time())
+        self.open.add(stream)
+        return stream
+
+    @contextmanager
+    def hold(self) -> Iterator[None]:
+        """Keep a drain waiting for work that is no stream."""
+        self._held += 1
+        try:
+            yield
+        finally:
+            self._held -= 1
+
+    async def run_clock(self) -> None:
+        silence_seconds = self._limits.upstream_silence_seconds
+        period = min(1, self._limits.heartbeat_seconds / 4, silence_seconds / 4)
+        while True:
+            await asyncio.sleep(period)
+            now = asyncio.get_running_loop().time()
+            for stream in self.open:
+                stream.tick(now, silence_seconds)
+
+    async def drain(self, hurried: Callable[[], bool]) -> int:
+        """Admit no more, give the open ones their time, and return how many had to be cut off."""
+        self.draining = True
+        await self._wait(self._limits.drain_seconds, hurried)
+        self.overdue.set()
+        late = list(self.open)
+        for stream in late:
+            stream.cancel(_SHUTTING_DOWN)
+        await self._wait(_LAST_FRAMES_SECONDS, lambda: False)
+        return len(late)
+
+    async def _wait(self, seconds: float, hurried: Callable[[], bool]) -> None:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + seconds
+        while (self.open or self._held) and loop.time() < deadline and not hurried():
+            await asyncio.sleep(0.05)

@@ -1,0 +1,122 @@
+"""A run's reply as the response to one HTTP request."""
+
+import asyncio
+from collections.abc import Mapping
+
+from toolcards.model.events import End, Event, Failure, StreamOpened
+from toolcards.model.request import NO_RETRY
+from toolcards.protocols.encoder import Encoder
+from toolcards.protocols.view import View
+from toolcards.server.http import Http
+
+STREAM_HEADERS = {
+    "content-type": "text/event-stream; charset=utf-8",
+    "cache-control": "no-cache, no-transform",
+    "x-accel-buffering": "no",
+}
+_STATUS_OF = {
+    "upstream_silent": 504,
+    "shutting_down": 503,
+    "internal_error": 500,
+    "client_left": 499,
+}
+
+
+class Response:
+    """A run's client. Its stream opens when the upstream's does, so an error keeps its status."""
+
+    def __init__(self, http: Http, view: View, encoder: Encoder, heartbeat_seconds: float) -> None:
+        self.upstream_headers: Mapping[str, str] = {}
+        self.http = http
+        self.encoder = encoder
+        self._view = view
+        self._socket = http.socket
+        self._heartbeat_seconds = heartbeat_seconds
+        self.done = asyncio.get_running_loop().create_future()
+        # Whether the stream is to open, and whether it is open. Until then its bytes wait here.
+        self._opening = self._open = False
+        self._unsent: list[bytes] = []
+        self._has_events = False
+        # Set on each write. The next tick moves `_last_write`.
+        self._wrote = True
+        self._last_write = 0.0
+
+    def send(self, events: list[Event]) -> bool:
+        encode = self.encoder.encode
+        data = encode(events[0]) if len(events) == 1 else b"".join(map(encode, events))
+        if self._open:
+            self._wrote |= bool(data)
+            return self._socket.write_chunk(data)
+        for event in events:
+            if type(event) is StreamOpened:
+                self._opening = self.encoder.options.stream
+            else:
+                self._has_events = True
+        if data:
+            self._unsent.append(data)
+        return not self._opening
+
+    async def drain(self) -> None:
+        if self._opening:
+            await self.open()
+        await self._socket.drain()
+
+    async def flush(self) -> None:
+        return
+
+    def shown(self, choice: int) -> str | None:
+        return self.encoder.shown(choice)
+
+    def tick(self, now: float) -> None:
+        if self._wrote or not self._open or self._socket.paused:
+            self._wrote, self._last_write = False, now
+        elif now - self._last_write >= self._heartbeat_seconds:
+            self._last_write = now
+            self._socket.write_chunk(self.encoder.heartbeat)
+
+    async def finish(self, end: End, *, reached: bool, cards: int) -> None:
+        self._socket.on_close(None)
+        outcome = end.failure.code if end.failure else "done"
+        self.http.logged.update(outcome=outcome, cards=cards)
+        try:
+            await self.conclude(end, reached=reached)
+        except Exception as error:
+            if not self.done.cancelled():
+                self.done.set_exception(error)
+        finally:
+            self._open = False
+            if not self.done.done():
+                self.done.set_result(None)
+
+    async def conclude(self, end: End, *, reached: bool) -> None:
+        if self.has_stream or (self.encoder.options.stream and not end.failure):
+            await self.open()
+            self._open = False  # no heartbeat may follow the last frame
+            await self.http.send({"type": "http.response.body", "body": self.encoder.encode(end)})
+        elif end.failure:
+            await self._fail(end.failure, reached)
+        else:
+            self.encoder.encode(end)
+            await self.http.respond_json(200, self.encoder.document(), self.upstream_headers)
+
+    @property
+    def has_stream(self) -> bool:
+        """Whether the status is 200, whatever happens next."""
+        return self._opening or self._open
+
+    async def open(self) -> None:
+        if not self._open:
+            headers = {**self.upstream_headers, **STREAM_HEADERS, **self.encoder.headers}
+            await self.http.start(200, headers)
+            self._opening, self._open = False, True
+            self._socket.write_chunk(b"".join(self._unsent))
+            self._unsent.clear()
+
+    async def _fail(self, failure: Failure, reached: bool) -> None:
+        if own := failure.response:
+            return await self.http.respond(own.status, own.body, own.headers)
+        status = _STATUS_OF.get(failure.code, 502)
+        body = self._view.error(status, failure.code, failure.message)
+        if self._has_events and not self.encoder.options.stream:
+            body["partial"] = self.encoder.document()
+        return await self.http.respond_json(status, body, NO_RETRY if reached else {})

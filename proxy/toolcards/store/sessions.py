@@ -1,0 +1,46 @@
+"""The look-ups by which a turn finds its session. They block, and run on the store's threads."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from toolcards.store.rows import ReplyRow
+from toolcards.store.schema import replies
+from toolcards.store.writes import insert
+
+
+def _newest(reply: ReplyRow, selected: sa.Column[str] | sa.Table) -> sa.Select[Any]:
+    same = replies.c.conversation == reply.conversation, replies.c.tenant == reply.tenant
+    return sa.select(selected).where(*same).order_by(replies.c.seq.desc()).limit(1)
+
+
+def _in_a_session(reply: ReplyRow) -> sa.ColumnElement[bool]:
+    return sa.and_(replies.c.upstream == reply.upstream, replies.c.session_key.is_not(None))
+
+
+def newest_id(connection: sa.Connection, reply: ReplyRow) -> object:
+    """The id of the newest reply in the conversation that `reply` is to join."""
+    return connection.scalar(_newest(reply, replies.c.id))
+
+
+def newest_turn(connection: sa.Connection, reply: ReplyRow) -> ReplyRow | None:
+    """The newest reply of that conversation that ran in a session of the same upstream."""
+    row = connection.execute(_newest(reply, replies).where(_in_a_session(reply))).first()
+    return ReplyRow.of(row) if row else None
+
+
+def has_begun(connection: sa.Connection, reply: ReplyRow) -> bool:
+    """Whether that conversation's first session has been used. Format 0001 named no upstream."""
+    used = sa.or_(_in_a_session(reply), replies.c.upstream == "")
+    return connection.scalar(_newest(reply, replies.c.id).where(used)) is not None
+
+
+def take_turn(connection: sa.Connection, reply: ReplyRow) -> bool:
+    """Store an open reply, unless another has its number in its session."""
+    statement = insert(connection.dialect.name, replies).on_conflict_do_nothing()
+    connection.execute(statement, reply.values())
+    return connection.scalar(sa.select(replies.c.seq).where(replies.c.id == reply.id)) is not None
+
+
+def withdraw(connection: sa.Connection, reply_id: str) -> None:
+    connection.execute(replies.delete().where(replies.c.id == reply_id))
