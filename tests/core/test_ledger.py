@@ -23,8 +23,14 @@ def test_every_update_is_a_whole_snapshot():
         "input": {"a": 1},
         "result": None,
         "display": None,
+        "approval": None,
+        "progress": None,
+        "parent": None,
+        "attachments": [],
+        "outcome_known": None,
     }
-    assert {**second, "display": 0} == {**first, "state": "success", "result": "2", "display": 0}
+    ended = {"state": "success", "result": "2", "outcome_known": True}
+    assert {**second, "display": 0} == {**first, **ended, "display": 0}
     assert second["display"]["result_kind"] == "generic"
 
 

@@ -68,6 +68,10 @@ class Backend(ABC):
     async def run(self, outgoing: Outgoing, caller: Caller, sink: Sink) -> None:
         """Run one turn, once, and send its events up to `End`. Raises SessionLostError."""
 
+    async def abandon(self, handle: Json) -> None:
+        """No answer will come to the approvals that the reply with this handle asked for."""
+        return
+
     @abstractmethod
     async def models(self, caller: Caller) -> Listing: ...
 

@@ -52,5 +52,5 @@ class InsertingEncoder(ChatEncoder):
         self.pages[choice].pieces.append(text)
         return self.frame({"content": text}, choice)
 
-    def shown(self, choice: int) -> str | None:
+    def shown(self, choice: int, text: str) -> str:
         return "".join(self.pages[choice].pieces)

@@ -49,6 +49,9 @@ class Remembered(Struct, frozen=True, kw_only=True):
     handle: Json = field(default_factory=dict)
     # The replies that came before it. None if they were not recorded.
     lineage: str | None = None
+    resumes: str | None = None
+    always_allowed: Sequence[str] = ()
+    ended_at: float = 0
 
 
 def hash_of(*parts: str) -> str:

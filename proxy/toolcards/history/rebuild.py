@@ -11,7 +11,7 @@ from itertools import takewhile
 from toolcards.history.memory import Remembered, descends_from, lineage
 from toolcards.history.recall import Recaller, Reply, find_replies, prompt_text
 from toolcards.history.steps import Rules, make_steps
-from toolcards.model.cards import Card
+from toolcards.model.cards import Card, Decision
 from toolcards.model.limits import Limits
 from toolcards.model.request import Request
 from toolcards.model.turns import Answer, Change, Opaque, Part, Turn
@@ -29,6 +29,9 @@ class History:
     # The request's replies in short, and the last of them if the user sees it as it is stored.
     lineage: str = ""
     last: Remembered | None = None
+    # By the backend's id of each call, the answers to all that the last reply asked. If there are
+    # any, the request resumes that turn, and the steps end with its calls and no new message.
+    decisions: dict[str, Decision] = field(default_factory=dict)
 
     def new_steps(self) -> list[Turn]:
         """What a session that holds the last reply lacks.

@@ -220,7 +220,7 @@ class Recaller:
         if not self._grammar.opener.search(text.text):
             return [text]
         scanner = Scanner(self._grammar, self._limits.markup_chars)
-        ledger = Ledger(mint, self._limits.cards_per_reply)
+        ledger = Ledger(mint, self._limits)
         pieces = [*scanner.feed(text.text), *scanner.finish()]
         for piece in pieces:
             if isinstance(piece, CallUpdate) and ledger.accepts(piece):

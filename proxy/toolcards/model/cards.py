@@ -5,12 +5,16 @@ from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import asdict
 
 from toolcards.display import Display, ToolStyle, describe
 from toolcards.jsontext import Json, as_text
 
 State = Literal["pending", "running", "success", "error", "interrupted"]
 FINAL: frozenset[State] = frozenset({"success", "error", "interrupted"})
+Approval = Literal["asked", "allowed", "denied"]
+# A user's answer to a request for approval.
+Decision = Literal["yes", "always", "no"]
 
 ID_PREFIX = "call_tc_"
 _CARD_ID = re.compile(rf"{ID_PREFIX}[A-Za-z0-9]{{24}}")
@@ -20,6 +24,8 @@ Runner = Literal["backend", "client"]
 
 INTERRUPTED = "The call was interrupted before it gave a result."
 NOT_RUN = "The call was not run."
+NO_RESULT = "The call ended. The backend reported no result, so it may have failed."
+REFUSED = "The user did not allow this call."
 
 
 def is_card_id(text: str) -> bool:
@@ -30,6 +36,14 @@ def call_text(name: str, arguments: Json) -> str:
     """A call on one line, as `name(key=value, ...)`."""
     values = ", ".join(f"{key}={as_text(value)}" for key, value in arguments.items())
     return f"{name}({values})".replace("\r", " ").replace("\n", " ")
+
+
+class ResultFile(Struct, frozen=True):
+    """An image or file of a result. `url` is a data, http or https URL, or empty if it has none."""
+
+    name: str
+    media_type: str
+    url: str
 
 
 class Card(Struct, frozen=True, kw_only=True):
@@ -47,12 +61,26 @@ class Card(Struct, frozen=True, kw_only=True):
     runner: Runner = "backend"
     # Fields that the backend needs back with the call, such as a thought signature.
     extra: Json = field(default_factory=dict)
+    approval: Approval | None = None
+    # The end of a running call's output.
+    progress: str | None = None
+    # The id of the card whose sub-agent made this call.
+    parent: str | None = None
+    attachments: tuple[ResultFile, ...] = ()
+    # False if the backend said only that the call ended.
+    outcome_known: bool = True
+    # The id of this call's card in the reply before, which ended to ask for an approval.
+    continues: str | None = None
 
     @property
     def outcome(self) -> str:
         """The result, or words that stand in for one where a result is required."""
         if self.result is not None:
             return self.result
+        if not self.outcome_known:
+            return NO_RESULT
+        if self.approval == "denied":
+            return REFUSED
         return {"success": "", "error": "The call failed.", "pending": NOT_RUN}.get(
             self.state, INTERRUPTED
         )
@@ -74,4 +102,9 @@ class Card(Struct, frozen=True, kw_only=True):
             "input": self.input,
             "result": self.result,
             "display": self.display(styles),
+            "approval": self.approval,
+            "progress": self.progress,
+            "parent": self.parent,
+            "attachments": [asdict(file) for file in self.attachments],
+            "outcome_known": self.outcome_known if self.state in ("success", "error") else None,
         }

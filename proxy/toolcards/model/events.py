@@ -12,7 +12,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from toolcards.jsontext import Json
-from toolcards.model.cards import Card, Runner, State
+from toolcards.model.cards import Approval, Card, ResultFile, Runner, State
 
 
 class StreamOpened(Struct, frozen=True):
@@ -76,6 +76,15 @@ class CallUpdate(Struct, frozen=True, kw_only=True):
     input: Json | None = None
     result: str | None = None
     extra: Json = field(default_factory=dict)
+    # "asked", with the state "pending", is a request for approval. The reply must then end.
+    approval: Approval | None = None
+    # A running call's output so far, or the end of it.
+    progress: str | None = None
+    # The backend's id of the call whose sub-agent made this one.
+    parent_id: str | None = None
+    attachments: tuple[ResultFile, ...] = ()
+    outcome_known: bool = True
+    continues: str | None = None
     # The markup itself, which goes out as text if no card is made of it.
     raw: str = ""
     choice: int = 0
@@ -89,6 +98,33 @@ class CardUpdate(Struct, frozen=True):
 
 class NeverRan(CardUpdate, frozen=True):
     """The reply is ending, and this card is still pending."""
+
+
+class CardProgress(CardUpdate, frozen=True):
+    """Nothing has changed but the card's `progress`."""
+
+
+class Suspended(CardUpdate, frozen=True):
+    """The reply is ending in a question, and the next reply has a new card for this open call."""
+
+
+class Question(Struct, frozen=True):
+    """The user is to allow or refuse this card's call. Only `End` follows.
+
+    `text` is Markdown that shows the whole call, and `prompt` says how to answer by typing.
+    """
+
+    card: Card
+    text: str
+    prompt: str
+
+
+class Citation(Struct, frozen=True):
+    """A source of the reply's text."""
+
+    url: str
+    title: str = ""
+    choice: int = 0
 
 
 class Usage(Struct, frozen=True, kw_only=True):
@@ -189,6 +225,8 @@ Event = (
     | CallDelta
     | CallUpdate
     | CardUpdate
+    | Question
+    | Citation
     | Usage
     | ProviderData
     | SessionUpdate

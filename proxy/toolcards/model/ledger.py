@@ -4,7 +4,8 @@ A backend mentions a call several times: when it starts, when it ends, sometimes
 mention is a `CallUpdate`. The ledger folds the updates that share a backend id into one `Card`,
 which stays where the first of them stood.
 
-States only move forward: pending, running, then success, error or interrupted.
+States only move forward: pending, running, then success, error or interrupted. The exception is a
+request for approval, which shows that a call announced as running has not run yet.
 """
 
 from collections.abc import Callable
@@ -12,20 +13,25 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from toolcards.display import reports_failure
-from toolcards.model.cards import FINAL, Card, call_text
+from toolcards.model.cards import FINAL, Card, ResultFile, call_text
 from toolcards.model.events import CallUpdate
+from toolcards.model.limits import Limits
+
+PROGRESS_CHARS = 4000
+_MOST_FILES = 100
+_URL_SCHEMES = ("data:", "http://", "https://")
 
 
 class Ledger:
     """The text and cards of one reply."""
 
-    __slots__ = ("_by_backend_id", "_counted", "_length", "_limit", "_mint", "cards", "pieces")
+    __slots__ = ("_by_backend_id", "_counted", "_length", "_limits", "_mint", "cards", "pieces")
 
-    def __init__(self, mint: Callable[[], str], limit: int) -> None:
+    def __init__(self, mint: Callable[[], str], limits: Limits) -> None:
         self.cards: list[Card] = []
         self.pieces: list[str] = []
         self._mint = mint
-        self._limit = limit
+        self._limits = limits
         self._by_backend_id: dict[tuple[str, str], int] = {}
         self._counted = 0
         self._length = 0
@@ -43,7 +49,7 @@ class Ledger:
 
     def accepts(self, update: CallUpdate) -> bool:
         """False if the update would need a card beyond the limit."""
-        if len(self.cards) < self._limit:
+        if len(self.cards) < self._limits.cards_per_reply:
             return True
         old = self._known(update)
         return old is not None and not _is_another_result(old, update)
@@ -53,7 +59,7 @@ class Ledger:
         old = self._known(update)
         if old is None or _is_another_result(old, update):
             return self._open(update, like=old), True
-        if old.state in FINAL or (card := _apply(old, update)) == old:
+        if old.state in FINAL or (card := self._apply(old, update)) == old:
             return None
         self.cards[card.index] = card
         return card, False
@@ -84,24 +90,48 @@ class Ledger:
             result=None,
             dialect=update.dialect,
             runner=update.runner,
+            continues=update.continues,
         )
-        card = _apply(blank, update)
+        card = self._apply(blank, update)
         self.cards.append(card)
         if update.tool_use_id is not None and update.runner == "backend":
             self._by_backend_id[update.dialect, update.tool_use_id] = card.index
         return card
+
+    def _apply(self, card: Card, update: CallUpdate) -> Card:
+        card = _with_call(card, update)
+        parent = self._by_backend_id.get((update.dialect, update.parent_id or ""), card.index)
+        progress = card.progress if update.progress is None else update.progress[-PROGRESS_CHARS:]
+        return replace(
+            card,
+            approval=update.approval or card.approval,
+            progress=None if card.state in FINAL else progress or None,
+            parent=self.cards[parent].id if parent < card.index else card.parent,
+            attachments=self._bounded(update.attachments) or card.attachments,
+            outcome_known=update.outcome_known,
+        )
+
+    def _bounded(self, files: tuple[ResultFile, ...]) -> tuple[ResultFile, ...]:
+        """A file keeps its name alone if it is over the limit, or is a path on the backend."""
+        room, kept = self._limits.attachment_bytes, []
+        for file in files[:_MOST_FILES]:
+            fits = len(file.url) <= room and file.url.startswith(_URL_SCHEMES)
+            room -= len(file.url) if fits else 0
+            kept.append(file if fits else replace(file, url=""))
+        return tuple(kept)
 
 
 def _is_another_result(card: Card, update: CallUpdate) -> bool:
     """Clients cannot reopen a finished card, so a different result gets a card of its own."""
     return (
         card.state in FINAL
+        and card.approval != "denied"
         and update.result is not None
         and (update.result != card.result or update.call not in (None, card.call))
     )
 
 
-def _apply(card: Card, update: CallUpdate) -> Card:
+def _with_call(card: Card, update: CallUpdate) -> Card:
     name = update.name or card.name
     arguments = card.input if update.input is None else update.input
     result = card.result if update.result is None else update.result
@@ -112,7 +142,7 @@ def _apply(card: Card, update: CallUpdate) -> Card:
     state = update.state
     if state == "done":
         state = "error" if result and reports_failure(name, arguments, result) else "success"
-    elif state == "pending":
+    elif state == "pending" and update.approval != "asked":
         state = card.state
     extra = update.extra or card.extra
     return replace(

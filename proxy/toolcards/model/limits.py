@@ -15,10 +15,13 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     frame_bytes: Count = 16 * MIB
     markup_chars: Count = 8 * MIB
     cards_per_reply: Count = 10_000
+    attachment_bytes: Count = 8 * MIB
     open_streams: Count = 10_000
     store_queue: Count = 10_000
     store_queue_bytes: Count = 128 * MIB
     connect_seconds: Seconds = 10.0
     upstream_silence_seconds: Seconds = 900.0
+    approval_seconds: Seconds = 3600.0
+    finish_seconds: Seconds = 3600.0
     heartbeat_seconds: Seconds = 15.0
     drain_seconds: Annotated[float, Meta(ge=0)] = 25.0

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from toolcards.jsontext import Json, as_text, string
-from toolcards.model.cards import Card, Runner
+from toolcards.model.cards import Card, Decision, Runner
 
 Mode = Literal["inline", "native", "off"]
 SYSTEM_ROLES = ("system", "developer")
@@ -147,3 +147,8 @@ class Message:
 
 
 Turn = Message | Answer
+
+
+def decision_message(decision: Decision, card_id: str) -> Message:
+    """An answer that a client gave in its own way, as the message that stands for it."""
+    return Message("user", [Text(f"{decision} {card_id}")])

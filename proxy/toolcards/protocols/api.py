@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from typing import Literal
 
 from toolcards.history.rebuild import History
 from toolcards.history.steps import SHORT_ID, Rules
@@ -45,6 +46,10 @@ class Api(ABC):
     session_in_header = False
     # Whether a session remembers a turn that was stopped or failed, and so can go on from it.
     keeps_cut_turns = False
+    # Whether the agent itself remembers a call that was allowed "always".
+    remembers_always = False
+    # Who answers title and tag requests, for an upstream that does not say.
+    tasks: Literal["local", "backend"] = "backend"
 
     def rules(self, upstream: Upstream) -> Rules:
         return Rules(

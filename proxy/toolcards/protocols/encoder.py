@@ -4,24 +4,32 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from toolcards.display import ToolStyle
 from toolcards.jsontext import Json
 from toolcards.model.cards import Card
 from toolcards.model.events import (
     CallDelta,
+    CardProgress,
     CardUpdate,
+    Citation,
     End,
     Event,
     FrameRest,
     NeverRan,
     Original,
+    Question,
     ReasoningDelta,
     RefusalDelta,
     Start,
+    Suspended,
     TextDelta,
     Usage,
 )
 from toolcards.protocols import sse
+
+WAITING = "Waiting for an approval. The next reply shows the outcome."
 
 
 @dataclass(frozen=True)
@@ -42,8 +50,8 @@ class Encoder(ABC):
 
     For a client that does not stream there are none, and the events build the `document`.
 
-    A card gets one update with `new` set, and exactly one in a final state or else `never_ran`.
-    Both may be the same update. Nothing follows `end`.
+    A card gets one update with `new` set, and exactly one in a final state or else `never_ran`
+    or `suspended`. The first two may be the same update. Nothing follows `end`.
     """
 
     heartbeat = sse.HEARTBEAT
@@ -52,6 +60,7 @@ class Encoder(ABC):
     def __init__(self, options: EncoderOptions) -> None:
         self.options = options
         self.usage: Usage | None = None
+        self._question = ""
 
     def encode(self, event: Event) -> bytes:
         if type(event) is TextDelta:
@@ -63,6 +72,10 @@ class Encoder(ABC):
                 return self.reasoning(event)
             case NeverRan():
                 return self.never_ran(event)
+            case CardProgress():
+                return self.progress(event)
+            case Suspended():
+                return self.suspended(event)
             case CardUpdate():
                 run_by_client = event.card.runner == "client"
                 return (
@@ -76,6 +89,10 @@ class Encoder(ABC):
                 return self.frame_rest(event)
             case RefusalDelta():
                 return self.refusal(event)
+            case Citation():
+                return self.citation(event)
+            case Question():
+                return self.question(event)
             case Start():
                 return self.start(event)
             case Usage():
@@ -105,6 +122,21 @@ class Encoder(ABC):
     def never_ran(self, update: CardUpdate) -> bytes:
         return b""
 
+    def progress(self, update: CardUpdate) -> bytes:
+        return b""
+
+    def suspended(self, update: CardUpdate) -> bytes:
+        """A client that cannot keep a call open across replies has it closed as never run."""
+        return self.never_ran(replace(update, card=replace(update.card, result=WAITING)))
+
+    def question(self, event: Question) -> bytes:
+        """A client that has no way of its own to ask gets the question as text."""
+        self._question = event.text + event.prompt
+        return self.text(TextDelta(self._question))
+
+    def citation(self, event: Citation) -> bytes:
+        return b""
+
     def call_delta(self, event: CallDelta) -> bytes:
         return b""
 
@@ -118,9 +150,9 @@ class Encoder(ABC):
     def frame_rest(self, event: FrameRest) -> bytes:
         return b""
 
-    def shown(self, choice: int) -> str | None:
-        """The text that the client got, if that differs from the reply's own."""
-        return None
+    def shown(self, choice: int, text: str) -> str:
+        """The text that the client got for a choice whose own text is `text`."""
+        return text if choice else text + self._question
 
     def document(self) -> Json:
         """The reply so far, for a client that does not stream."""

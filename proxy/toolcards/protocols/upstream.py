@@ -1,6 +1,6 @@
 """What the config says of one backend."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -23,3 +23,6 @@ class Upstream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     stream_usage: bool = True
     short_ids: bool = False
     declare_tools: bool = False
+    tasks: Literal["local", "backend"] | None = None
+    permissions: Literal["ask", "deny", "allow"] = "ask"
+    on_disconnect: Literal["cancel", "finish"] = "cancel"

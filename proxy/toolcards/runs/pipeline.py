@@ -53,7 +53,7 @@ class Pipeline:
     def _choice(self, index: int) -> Choice:
         if index not in self.choices:
             scanner = Scanner(self._grammar, self._limits.markup_chars)
-            self.choices[index] = Choice(scanner, Ledger(self._mint, self._limits.cards_per_reply))
+            self.choices[index] = Choice(scanner, Ledger(self._mint, self._limits))
         return self.choices[index]
 
     def _event(self, event: Event) -> list[Event]:

@@ -20,6 +20,8 @@ from toolcards.store.rows import CardRow, ReplyRow, ReplyState
 from toolcards.store.store import Store
 from toolcards.telemetry.metrics import Metrics
 
+Shown = Callable[[int, str], str]
+
 PROMPT_KEPT = 2000
 _ERROR_KEPT = 2000
 _REBUILDS_KEPT = 50
@@ -92,7 +94,7 @@ class Recording:
             reply_id = self.reply.id
             self._recorder.store.queue.submit(lambda c: sessions.withdraw(c, reply_id), [reply_id])
 
-    async def finish(self, end: End, shown: Callable[[int], str | None], reached: bool) -> None:
+    async def finish(self, end: End, shown: Shown, reached: bool) -> None:
         """Store the whole reply, and wait for its commit."""
         metrics, queue = self._recorder.metrics, self._recorder.store.queue
         if not (reached and may_have_run(end)):
@@ -103,12 +105,12 @@ class Recording:
             for card in choice.ledger.cards:
                 metrics.cards.labels(card.state).inc()
             if choice.ledger.cards or not self._is_task:
-                self._save(self._finished(index, end, shown(index)), index)
+                self._save(self._finished(index, end, shown), index)
+        await queue.flush()
         outcome = end.failure.code if end.failure else "done"
         metrics.streams.labels(self.reply.view, outcome).inc()
         if outcome.startswith(("upstream_", "frame_")):
             metrics.upstream_errors.labels(self.reply.upstream, outcome).inc()
-        await queue.flush()
 
     def _card_row(self, update: CardUpdate) -> CardRow:
         card, old, now = update.card, self.cards.get(update.card.id), time.time()
@@ -134,10 +136,10 @@ class Recording:
     def _reply_id(self, choice: int) -> str:
         return f"{self.reply.id}_{choice}" if choice else self.reply.id
 
-    def _finished(self, index: int, end: End, shown: str | None) -> ReplyRow:
+    def _finished(self, index: int, end: End, shown: Shown) -> ReplyRow:
         choice, row = self.pipeline.choices[index], self.so_far(index)
         cards = choice.ledger.cards
-        row.shown = memory.text_hash(row.text if shown is None else shown)
+        row.shown = memory.text_hash(shown(index, row.text))
         calls = ((c.tool_use_id or "", c.name, c.input) for c in cards if c.runner == "client")
         if row.text or cards or not end.failure:  # no client sends back what it never got
             row.fingerprint = memory.fingerprint(row.tenant, self._prompt_hash, row.shown, calls)

@@ -33,11 +33,11 @@ class Client(Protocol):
     async def drain(self) -> None:
         """Wait until the client can take more."""
 
-    async def flush(self) -> None:
-        """Encode whatever events are still delayed, without waiting for the client."""
+    async def flush(self, *, hurried: bool) -> None:
+        """Encode whatever events are still delayed. This never waits for the client to read."""
 
-    def shown(self, choice: int) -> str | None:
-        """The text that the client got, if that differs from the reply's own."""
+    def shown(self, choice: int, text: str) -> str:
+        """The text that the client got for a choice whose own text is `text`."""
 
     def tick(self, now: float) -> None: ...
 
@@ -125,7 +125,7 @@ class Run:
         try:
             with self._recording.live():
                 end = await self._run_backend()
-                await self._client.flush()
+                await self._client.flush(hurried=bool(self.cancelled))
                 await self._recording.finish(self._stored(end), self._client.shown, self._reached)
         except Exception:
             log.exception("Request %s failed inside the proxy.", self._caller.request_id)

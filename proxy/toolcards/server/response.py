@@ -61,11 +61,11 @@ class Response:
             await self.open()
         await self._socket.drain()
 
-    async def flush(self) -> None:
+    async def flush(self, *, hurried: bool) -> None:
         return
 
-    def shown(self, choice: int) -> str | None:
-        return self.encoder.shown(choice)
+    def shown(self, choice: int, text: str) -> str:
+        return self.encoder.shown(choice, text)
 
     def tick(self, now: float) -> None:
         if self._wrote or not self._open or self._socket.paused:

@@ -11,7 +11,7 @@ from toolcards.display import ToolStyle
 from toolcards.history.memory import KeptBlock, Remembered, hash_of
 from toolcards.jsontext import Json
 from toolcards.jsontext import timestamp as timestamp
-from toolcards.model.cards import Card
+from toolcards.model.cards import Card, ResultFile
 from toolcards.model.session import Session
 
 ReplyState = Literal["open", "done", "error", "interrupted"]
@@ -49,6 +49,14 @@ class ReplyRow(Struct, kw_only=True):
     session_key: str | None = None
     handle: Json | None = None
     lineage: str | None = None
+    resumes: str | None = None
+    always_allowed: Sequence[str] | None = None
+    finish_reason: str | None = None
+    reasoning: str | None = None
+    refusal: str | None = None
+    # Each has a `url` and a `title`.
+    sources: Sequence[Json] | None = None
+    first_byte_at: float | None = None
 
     @classmethod
     def of(cls, row: sa.Row[Any]) -> "ReplyRow":
@@ -97,6 +105,9 @@ class ReplyRow(Struct, kw_only=True):
             session_turn=self.session_turn,
             handle=self.handle or {},
             lineage=self.lineage,
+            resumes=self.resumes,
+            always_allowed=self.always_allowed or (),
+            ended_at=self.ended_at or 0,
         )
 
 
@@ -107,6 +118,9 @@ class CardRow(Struct, frozen=True):
     model: str
     started_at: float
     duration: float | None = None
+    # Who allowed or denied the call, and when.
+    decided_by: str | None = None
+    decided_at: float | None = None
 
     @classmethod
     def of(cls, row: sa.Row[Any]) -> "CardRow":
@@ -124,6 +138,12 @@ class CardRow(Struct, frozen=True):
             dialect=columns["dialect"],
             runner="client" if columns["dialect"] == _CLIENT else "backend",
             extra=columns["extra"] or {},
+            approval=columns["approval"],
+            progress=columns["progress"],
+            parent=columns["parent"],
+            attachments=tuple(ResultFile(**file) for file in columns["attachments"] or ()),
+            outcome_known=bool(columns["outcome_known"]),
+            continues=columns["continues"],
         )
         return cls(card, *(columns[name] for name in cls.__struct_fields__[1:]))
 
@@ -150,6 +170,14 @@ class CardRow(Struct, frozen=True):
             "extra": card.extra or None,
             "started_at": self.started_at,
             "duration": self.duration,
+            "approval": card.approval,
+            "decided_by": self.decided_by,
+            "decided_at": self.decided_at,
+            "progress": card.progress,
+            "parent": card.parent,
+            "attachments": card.attachments or None,
+            "outcome_known": int(card.outcome_known),
+            "continues": card.continues,
         }
 
     def public(self, styles: Mapping[str, ToolStyle]) -> Json:
@@ -162,6 +190,8 @@ class CardRow(Struct, frozen=True):
             "model": self.model,
             "started_at": timestamp(self.started_at),
             "duration_ms": None if self.duration is None else round(self.duration * 1000),
+            "decided_by": self.decided_by,
+            "decided_at": self.decided_at and timestamp(self.decided_at),
         }
 
 

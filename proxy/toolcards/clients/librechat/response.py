@@ -72,16 +72,16 @@ class RelayResponse(ClaimedResponse):
         return super().send(ready) and not self._delayed
 
     async def drain(self) -> None:
-        await self.flush()
+        await self.flush(hurried=False)
         await super().drain()
 
-    async def flush(self) -> None:
+    async def flush(self, *, hurried: bool) -> None:
         if self._delayed and self.has_stream:
             await self.open()
         while self._delayed:
             event = self._delayed[0]
             if isinstance(event, CardUpdate) and (name := self._unknown_name(event)):
-                live = self.has_stream and not self.http.socket.closed
+                live = self.has_stream and not hurried
                 if live and await self._learner.allows(event.card.id, name):
                     self.encoder.named_card = event.card.id
             super().send([self._delayed.popleft()])

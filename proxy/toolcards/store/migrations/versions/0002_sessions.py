@@ -1,4 +1,4 @@
-"""Each reply's place in a session of its backend."""
+"""Sessions, approvals, how a turn went, and what a card carries beside its result."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -14,6 +14,13 @@ def upgrade() -> None:
     _add("replies", "session_turn", sa.Integer(), default="0")
     for name in ("session_key", "handle", "lineage"):
         _add("replies", name, sa.Text())
+    for name in ("resumes", "always_allowed", "finish_reason", "reasoning", "refusal", "sources"):
+        _add("replies", name, sa.Text())
+    _add("replies", "first_byte_at", sa.Double())
+    for name in ("approval", "decided_by", "progress", "parent", "attachments", "continues"):
+        _add("cards", name, sa.Text())
+    _add("cards", "decided_at", sa.Double())
+    _add("cards", "outcome_known", sa.Integer(), default="1")
     in_a_session = sa.text("session_key IS NOT NULL")
     op.create_index(
         "toolcards_replies_session",
