@@ -48,6 +48,8 @@ class Recalled:
     # Calls that the client ran, which the store has not yet seen a result for, each with the id
     # of its reply. Where one stored call stands for several, the last of them counts.
     finished: dict[str, tuple[str, Card]] = field(default_factory=dict)
+    # For each of the turns, the stored reply that it was recognised as, if any.
+    stored: list[Remembered | None] = field(default_factory=list)
     # The last reply as it is stored, if it was recognised and has not been edited.
     last: Remembered | None = None
 
@@ -134,6 +136,7 @@ class Recaller:
         for item in found:
             if isinstance(item, Message):
                 recalled.turns.append(item)
+                recalled.stored.append(None)
                 continue
             answer, stored = item.answer, self._match(item, times[item.fingerprint])
             recalled.last = stored if stored and stored.shown == item.shown else None
@@ -146,6 +149,7 @@ class Recaller:
             else:
                 parts = self._as_sent(answer, scan=not stored)
             recalled.turns.append(replace(answer, parts=parts))
+            recalled.stored.append(stored)
         return recalled
 
     def _match(self, reply: Reply, times: int) -> Remembered | None:
