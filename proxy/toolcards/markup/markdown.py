@@ -32,7 +32,7 @@ _NAME_SHOWN = 80
 def write_start(card: Card, display: Display) -> str:
     heading = f"{_START}{card.index + 1}. {_plain(card.name[:_NAME_SHOWN])}**"
     note = " (requested)" if card.state == "pending" else ""
-    return f"{heading}{note} · {_plain(display.summary)}\n\n{_fenced(card.call)}"
+    return f"{heading}{note} · {_plain(display.summary)}\n\n{fenced_block(card.call)}"
 
 
 def write_ending(card: Card, display: Display) -> str:
@@ -41,7 +41,7 @@ def write_ending(card: Card, display: Display) -> str:
     summary = display.result_summary
     if summary and summary != (card.result or "").strip():
         heading += f" · {_plain(summary)}"
-    return f"{heading}\n\n{_fenced(card.result) if card.result else ''}"
+    return f"{heading}\n\n{fenced_block(card.result) if card.result else ''}"
 
 
 def _plain(text: str) -> str:
@@ -49,7 +49,7 @@ def _plain(text: str) -> str:
     return _PUNCTUATION.sub(r"\\\g<0>", " ".join(text.split()))
 
 
-def _fenced(text: str) -> str:
+def fenced_block(text: str) -> str:
     marker = "`" * max(3, 1 + max(map(len, _TICKS.findall(text)), default=0))
     return f"{marker}text\n{text}\n{marker}\n\n"
 

@@ -24,6 +24,10 @@ class View(ABC):
     @abstractmethod
     def encoder(self, request: Request, options: EncoderOptions) -> Encoder: ...
 
+    def answer_task(self, request: Request) -> str:
+        """The answer to a title request or the like, made without a model."""
+        return ""
+
     def sample_request(self) -> Request:
         """A request such as this view's client sends, for replaying a reply without one."""
         return Request(protocol=self.protocol, model="replay", stream=True)
