@@ -46,6 +46,8 @@ class Api(ABC):
     session_in_header = False
     # Whether a session remembers a turn that was stopped or failed, and so can go on from it.
     keeps_cut_turns = False
+    # Whether its backends can ask for an approval.
+    asks_approval = True
     # Whether the agent itself remembers a call that was allowed "always".
     remembers_always = False
     # Who answers title and tag requests, for an upstream that does not say.

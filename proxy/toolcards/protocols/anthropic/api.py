@@ -26,6 +26,7 @@ class MessagesApi(HttpApi):
     takes_call_blocks = True
     base_path = "/v1"
     session_in_header = keeps_cut_turns = has_other_routes = True
+    asks_approval = False
     forwarded_headers = ("anthropic-version", "anthropic-beta")
     default_headers = (("anthropic-version", "2023-06-01"),)
 

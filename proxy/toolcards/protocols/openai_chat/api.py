@@ -31,6 +31,7 @@ class ChatApi(HttpApi):
     history = "inline"
     valid_id = re.compile(r"(?s).{1,40}")
     session_in_header = keeps_cut_turns = has_other_routes = True
+    asks_approval = False
     forwarded_headers = ("openai-beta",)
 
     def dump_request(
