@@ -36,8 +36,8 @@ class SessionChooser:
     ) -> None:
         upstream = backend.settings
         self._reply = reply
-        self._last = _usable(history.last, reply, backend) if upstream.sessions else None
-        self._keeps_state = upstream.sessions
+        self._last = _usable(history, reply, backend)
+        self._keeps_state = upstream.sessions or bool(history.decisions)
         self._has_replies = bool(history.lineage)
         self._is_named = bool(request.conversation)
         self._joins = not (history.lineage or request.whole_chat)
@@ -106,11 +106,13 @@ class SessionChooser:
         return sessions.take_turn(connection, self._reply.in_session(session))
 
 
-def _usable(last: Remembered | None, reply: ReplyRow, backend: Backend) -> Remembered | None:
+def _usable(history: History, reply: ReplyRow, backend: Backend) -> Remembered | None:
     """The last visible reply, if this backend gave it and knows it as the user does."""
+    last = history.last
     if not last or last.upstream not in ("", reply.upstream) or last.model != reply.model:
         return None
-    kept = last.state == "done" or (last.state != "open" and backend.api.keeps_cut_turns)
+    ended = last.state == "done" and (history.decisions or not last.asked)
+    kept = ended or (last.state != "open" and backend.api.keeps_cut_turns)
     return last if kept else None
 
 

@@ -49,7 +49,8 @@ class Remembered(Struct, frozen=True, kw_only=True):
     handle: Json = field(default_factory=dict)
     # The replies that came before it. None if they were not recorded.
     lineage: str | None = None
-    resumes: str | None = None
+    # The ids of the cards for which it asked an approval.
+    asked: Sequence[str] = ()
     always_allowed: Sequence[str] = ()
     ended_at: float = 0
 

@@ -4,17 +4,21 @@ It takes two steps, because the store is asked in between.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
+from msgspec import structs
+
+from toolcards.history.anchors import weave
+from toolcards.history.approvals import Asked, Entry, fold, joined
 from toolcards.history.memory import Remembered, descends_from, lineage
-from toolcards.history.recall import Recaller, Reply, find_replies, prompt_text
+from toolcards.history.recall import Recalled, Recaller, Reply, find_replies, prompt_text
 from toolcards.history.steps import Rules, make_steps
 from toolcards.model.cards import Card, Decision
 from toolcards.model.limits import Limits
 from toolcards.model.request import Request
-from toolcards.model.turns import Answer, Change, Opaque, Part, Turn
+from toolcards.model.turns import Answer, Change, Message, Opaque, Part, Turn
 
 
 @dataclass
@@ -32,6 +36,30 @@ class History:
     # By the backend's id of each call, the answers to all that the last reply asked. If there are
     # any, the request resumes that turn, and the steps end with its calls and no new message.
     decisions: dict[str, Decision] = field(default_factory=dict)
+    # What the last reply asked, with the answers so far.
+    asked: Asked | None = None
+    # What the steps were made of, unless they are the request's own turns.
+    turns: list[Turn] = field(default_factory=list)
+
+    def with_reply(
+        self, reply: Remembered, rules: Rules, decisions: dict[str, Decision]
+    ) -> "History":
+        """The history that resumes the turn in which `reply` was given to this one."""
+        cards = [
+            # The backend knows nothing yet of what was decided.
+            structs.replace(card, state="pending", approval="asked", result=None)
+            if card.tool_use_id in decisions or card.state == "running"
+            else card
+            for card in reply.cards
+            if card.runner == "backend"
+        ]
+        blocks = [(kept, rules.load_block(kept.block)) for kept in reply.blocks]
+        turns, answer = self.turns or self.steps, Answer(weave(reply.text, cards, blocks))
+        if self.decisions and isinstance(paused := turns[-1], Answer):
+            turns, answer = turns[:-1], joined(paused, answer)
+        turns = [*turns, answer]
+        steps = make_steps(turns, rules, [])
+        return replace(self, steps=steps, changes=[], last=reply, decisions=decisions, turns=turns)
 
     def new_steps(self) -> list[Turn]:
         """What a session that holds the last reply lacks.
@@ -68,16 +96,39 @@ class Rebuild:
         if not self.fingerprints:  # a first turn, with nothing to restore or repair
             return History(request.turns, changes, prompt, request.conversation)
         recalled = Recaller(stored, request, self._rules, limits, changes).recall(self._found)
-        last = recalled.last
-        return History(
-            make_steps(recalled.turns, self._rules, changes),
+        entries, asked = fold(list(self._entries(recalled)))
+        last = next((entry for entry in reversed(entries) if isinstance(entry.turn, Answer)), None)
+        turns = [entry.turn for entry in entries]
+        history = History(
+            make_steps(turns, self._rules, changes),
             changes,
             prompt,
             request.conversation or recalled.conversation,
             list(recalled.finished.values()),
             lineage(self._in_order),
-            last if last and descends_from(last, self._in_order[self._trimmed : -1]) else None,
+            last.stored if last and last.unedited else None,
+            turns=turns,
+            asked=asked,
         )
+        if asked and not (asked.passed or asked.undecided):
+            history.decisions = asked.by_backend_id()
+        return history
+
+    def _entries(self, recalled: Recalled) -> Iterator[Entry]:
+        count = 0
+        for item, turn, stored in zip(self._found, recalled.turns, recalled.stored, strict=True):
+            if isinstance(item, Message):
+                yield Entry(turn, None)
+                continue
+            count += 1
+            # Only the last reply and one that asked are ever continued from.
+            unedited = bool(
+                stored
+                and (stored.asked or count == len(self._in_order))
+                and stored.shown == item.shown
+                and descends_from(stored, self._in_order[self._trimmed : count - 1])
+            )
+            yield Entry(turn, stored, unedited)
 
 
 def _with_plain_calls(turn: Turn) -> Turn:

@@ -79,8 +79,9 @@ class Card(Struct, frozen=True, kw_only=True):
             return self.result
         if not self.outcome_known:
             return NO_RESULT
-        if self.approval == "denied":
-            return REFUSED
+        if self.state == "pending" and self.approval in ("allowed", "denied"):
+            # If it was allowed, the reply that has its outcome is missing.
+            return REFUSED if self.approval == "denied" else INTERRUPTED
         return {"success": "", "error": "The call failed.", "pending": NOT_RUN}.get(
             self.state, INTERRUPTED
         )

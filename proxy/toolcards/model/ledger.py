@@ -13,8 +13,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from toolcards.display import reports_failure
-from toolcards.model.cards import FINAL, Card, ResultFile, call_text
-from toolcards.model.events import CallUpdate
+from toolcards.model.cards import FINAL, Approval, Card, ResultFile, State, call_text
+from toolcards.model.events import CallUpdate, CardProgress, CardUpdate
 from toolcards.model.limits import Limits
 
 PROGRESS_CHARS = 4000
@@ -51,31 +51,41 @@ class Ledger:
         """False if the update would need a card beyond the limit."""
         if len(self.cards) < self._limits.cards_per_reply:
             return True
-        old = self._known(update)
+        old = self.find(update)
         return old is not None and not _is_another_result(old, update)
 
-    def note(self, update: CallUpdate) -> tuple[Card, bool] | None:
-        """The card after this update and whether it is new, or None if nothing changed."""
-        old = self._known(update)
+    def note(self, update: CallUpdate, choice: int = 0) -> CardUpdate | None:
+        """The card after this update, or None if nothing changed."""
+        old = self.find(update)
         if old is None or _is_another_result(old, update):
-            return self._open(update, like=old), True
+            return CardUpdate(self._open(update, like=old), True, choice)
         if old.state in FINAL or (card := self._apply(old, update)) == old:
             return None
         self.cards[card.index] = card
-        return card, False
+        only_output = replace(card, progress=old.progress) == old
+        return (CardProgress if only_output else CardUpdate)(card, False, choice)
 
-    def close(self) -> list[Card]:
-        """Interrupt the cards that are still running, and return them."""
-        cut = [replace(card, state="interrupted") for card in self.cards if card.state == "running"]
-        for card in cut:
-            self.cards[card.index] = card
-        return cut
+    def close(self, state: State = "interrupted") -> list[Card]:
+        """Give this state to the cards that are still running, and return them."""
+        running = [card for card in self.cards if card.state == "running"]
+        return self._put([replace(card, state=state, progress=None) for card in running])
 
-    def _known(self, update: CallUpdate) -> Card | None:
+    def asked(self) -> list[Card]:
+        return [card for card in self.cards if card.approval == "asked" and card.state == "pending"]
+
+    def deny_asked(self) -> list[Card]:
+        return self._put([replace(card, approval="denied") for card in self.asked()])
+
+    def find(self, update: CallUpdate) -> Card | None:
         if update.tool_use_id is None or update.runner == "client":
             return None
         index = self._by_backend_id.get((update.dialect, update.tool_use_id))
         return None if index is None else self.cards[index]
+
+    def _put(self, cards: list[Card]) -> list[Card]:
+        for card in cards:
+            self.cards[card.index] = card
+        return cards
 
     def _open(self, update: CallUpdate, like: Card | None) -> Card:
         blank = Card(
@@ -104,7 +114,7 @@ class Ledger:
         progress = card.progress if update.progress is None else update.progress[-PROGRESS_CHARS:]
         return replace(
             card,
-            approval=update.approval or card.approval,
+            approval=update.approval or _still(card),
             progress=None if card.state in FINAL else progress or None,
             parent=self.cards[parent].id if parent < card.index else card.parent,
             attachments=self._bounded(update.attachments) or card.attachments,
@@ -119,6 +129,11 @@ class Ledger:
             room -= len(file.url) if fits else 0
             kept.append(file if fits else replace(file, url=""))
         return tuple(kept)
+
+
+def _still(card: Card) -> Approval | None:
+    """A backend that goes on with a call has withdrawn its question."""
+    return None if card.approval == "asked" and card.state != "pending" else card.approval
 
 
 def _is_another_result(card: Card, update: CallUpdate) -> bool:

@@ -17,11 +17,13 @@ from toolcards.model.events import (
     FrameRest,
     NeverRan,
     ProviderData,
+    Suspended,
     TextDelta,
     TextEnd,
 )
 from toolcards.model.ledger import Ledger
 from toolcards.model.limits import Limits
+from toolcards.runs.questions import open_cards, question
 
 
 class Choice:
@@ -89,8 +91,8 @@ class Pipeline:
         events: list[Event] = []
         for piece in pieces:
             if isinstance(piece, CallUpdate) and ledger.accepts(piece):
-                if noted := ledger.note(piece):
-                    events.append(CardUpdate(*noted, index))
+                if update := ledger.note(piece, index):
+                    events.append(update)
             elif text := piece if isinstance(piece, str) else piece.raw:
                 ledger.pieces.append(text)
                 events.append(TextDelta(text, index))
@@ -101,10 +103,12 @@ class Pipeline:
         events: list[Event] = []
         for index, choice in self.choices.items():
             events += self._pieces(choice.scanner.finish(), index)
-            events += (CardUpdate(card, False, index) for card in choice.ledger.close())
-            events += (
-                NeverRan(card, False, index)
-                for card in choice.ledger.cards
-                if card.state == "pending" and card.runner == "backend"
-            )
+            ledger = choice.ledger
+            asked = [] if end.failure else ledger.asked()
+            closed = ledger.close("pending") if asked else ledger.close() + ledger.deny_asked()
+            events += (CardUpdate(card, False, index) for card in closed)
+            unfinished = Suspended if asked else NeverRan
+            events += (unfinished(card, False, index) for card in open_cards(ledger.cards))
+            if asked:
+                events.append(question(asked[0], ledger.text))
         return [*events, end]

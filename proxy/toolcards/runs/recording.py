@@ -11,8 +11,23 @@ from functools import partial
 from msgspec.structs import replace
 
 from toolcards.history import memory
+from toolcards.history.memory import Remembered
 from toolcards.model.cards import FINAL, ID_PREFIX
-from toolcards.model.events import CardUpdate, End, Event, SessionUpdate, Usage
+from toolcards.model.events import (
+    CardUpdate,
+    Citation,
+    End,
+    Event,
+    NeverRan,
+    Original,
+    ReasoningDelta,
+    RefusalDelta,
+    SessionUpdate,
+    StreamOpened,
+    Suspended,
+    TextDelta,
+    Usage,
+)
 from toolcards.model.turns import Change
 from toolcards.runs.pipeline import Pipeline
 from toolcards.store import sessions
@@ -24,6 +39,9 @@ Shown = Callable[[int, str], str]
 
 PROMPT_KEPT = 2000
 _ERROR_KEPT = 2000
+_NOTES_KEPT = 100_000
+_SOURCES_KEPT = 200
+_PROGRESS_STORED_SECONDS = 2.0
 _REBUILDS_KEPT = 50
 _REBUILD_BYTES_KEPT = 32 * 1024 * 1024
 
@@ -41,10 +59,28 @@ class Recorder:
     activity: "Activity"
 
 
+class _Notes:
+    """What a choice says beside its text, as far as it is kept."""
+
+    def __init__(self) -> None:
+        self.reasoning: list[str] = []
+        self.refusal: list[str] = []
+        self.sources: dict[str, str] = {}
+        self._room = _NOTES_KEPT
+
+    def add(self, event: ReasoningDelta | RefusalDelta | Citation) -> None:
+        if isinstance(event, Citation):
+            if len(self.sources) < _SOURCES_KEPT and not self.sources.get(event.url):
+                self.sources[event.url] = event.title
+        elif isinstance(event, RefusalDelta):
+            self.refusal.append(event.text)
+        elif self._room > 0:
+            self.reasoning.append(event.text[: self._room])
+            self._room -= len(event.text)
+
+
 class Recording:
     """A request's replies: one for each choice, of which the first is `reply`."""
-
-    __slots__ = ("_is_task", "_prompt_hash", "_recorder", "cards", "pipeline", "reply")
 
     def __init__(
         self, recorder: Recorder, reply: ReplyRow, prompt: str, pipeline: Pipeline, *, task: bool
@@ -53,6 +89,11 @@ class Recording:
         self.reply = reply
         self.pipeline = pipeline
         self.cards: dict[str, CardRow] = {}
+        # Who allowed or denied a call, by the backend's id for it.
+        self.decided_by: dict[str, str] = {}
+        self.last_byte_at: float | None = None
+        self._notes: defaultdict[int, _Notes] = defaultdict(_Notes)
+        self._progress_stored_at = 0.0
         self._prompt_hash = memory.text_hash(prompt)
         self._recorder = recorder
         self._is_task = task
@@ -72,18 +113,35 @@ class Recording:
         if choice:  # the backend's session goes on from the first
             row.id = self._reply_id(choice)
             row.leave_session()
+        if notes := self._notes.get(choice):
+            row.reasoning = "".join(notes.reasoning) or None
+            row.refusal = "".join(notes.refusal) or None
+            row.sources = [{"url": url, "title": title} for url, title in notes.sources.items()]
         return row
+
+    def remembered(self) -> Remembered:
+        choice = self.pipeline.choices[0]
+        return replace(self.so_far(), blocks=choice.blocks).remembered(choice.ledger.cards)
 
     def add(self, events: list[Event]) -> None:
         """Note the events that the pipeline does not keep, and queue the cards for the store."""
         changed: defaultdict[int, list[CardRow]] = defaultdict(list)
         for event in events:
-            if type(event) is CardUpdate:
-                changed[event.choice].append(self._card_row(event))
-            elif type(event) is Usage:
-                self.reply.usage = event.public()
-            elif type(event) is SessionUpdate:
-                self.reply.handle = event.handle
+            match event:
+                case Original() | TextDelta() | NeverRan() | Suspended():
+                    pass
+                case ReasoningDelta() | RefusalDelta() | Citation():
+                    self._notes[event.choice].add(event)
+                case CardUpdate():
+                    row = self._card_row(event)
+                    if type(event) is CardUpdate or self._progress_is_due():
+                        changed[event.choice].append(row)
+                case Usage():
+                    self.reply.usage = event.public()
+                case SessionUpdate():
+                    self.reply.handle = event.handle
+            if not (self.reply.first_byte_at or type(event) is StreamOpened):
+                self.reply.first_byte_at = time.time()
         for choice, rows in changed.items():
             so_far = partial(self.so_far, choice)
             self._recorder.store.queue.save(self._reply_id(choice), so_far, rows, ended=False)
@@ -99,6 +157,10 @@ class Recording:
         metrics, queue = self._recorder.metrics, self._recorder.store.queue
         if not (reached and may_have_run(end)):
             self.reply.leave_session()
+        self.reply.asked = [card.id for card in self.pipeline.choices[0].ledger.asked()] or None
+        self.reply.ended_at = time.time()
+        self.reply.last_byte_at = self.last_byte_at if end.failure else self.reply.ended_at
+        self.reply.finish_reason = end.reason
         for index, choice in self.pipeline.choices.items():
             for dialect in choice.scanner.malformed:
                 metrics.malformed.labels(dialect).inc()
@@ -112,12 +174,19 @@ class Recording:
         if outcome.startswith(("upstream_", "frame_")):
             metrics.upstream_errors.labels(self.reply.upstream, outcome).inc()
 
+    def _progress_is_due(self) -> bool:
+        """The store has live output only for the viewers of other replicas."""
+        if due := time.monotonic() - self._progress_stored_at >= _PROGRESS_STORED_SECONDS:
+            self._progress_stored_at = time.monotonic()
+        return due
+
     def _card_row(self, update: CardUpdate) -> CardRow:
         card, old, now = update.card, self.cards.get(update.card.id), time.time()
         # A call that is first seen at its end has no known duration.
         duration = max(0, now - old.started_at) if old and card.state in FINAL else None
         if duration is not None:
             self._recorder.metrics.tool_duration.labels(card.state).observe(duration)
+        decided_by = self.decided_by.get(card.tool_use_id or "") if card.approval else None
         row = self.cards[card.id] = CardRow(
             card,
             self._reply_id(update.choice),
@@ -125,6 +194,8 @@ class Recording:
             self.reply.model,
             old.started_at if old else now,
             duration,
+            decided_by,
+            (old and old.decided_at) or (now if decided_by else None),
         )
         return row
 
@@ -148,7 +219,7 @@ class Recording:
             _state(end),
             end.failure.message[:_ERROR_KEPT] if end.failure else None,
         )
-        row.ended_at, row.owner = time.time(), None
+        row.owner = None
         return row
 
 

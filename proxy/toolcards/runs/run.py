@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
@@ -10,9 +11,12 @@ from msgspec.structs import replace
 from toolcards.backends.backend import Backend, SessionLostError
 from toolcards.model.caller import Caller
 from toolcards.model.events import End, Event, Failure, TextDelta
+from toolcards.model.limits import Limits
 from toolcards.protocols.api import Outgoing
+from toolcards.runs.policy import Policy
 from toolcards.runs.recording import Recording
 from toolcards.runs.streams import CLIENT_LEFT, Stream
+from toolcards.runs.throttle import ProgressThrottle
 
 log = logging.getLogger("toolcards")
 
@@ -49,19 +53,22 @@ class Run:
     """The sink of its backend."""
 
     def __init__(
-        self,
-        stream: Stream,
-        backend: Backend,
-        outgoing: Outgoing,
-        caller: Caller,
-        in_new_session: Callable[[], Outgoing] | None = None,
+        self, stream: Stream, backend: Backend, outgoing: Outgoing, caller: Caller, limits: Limits
     ) -> None:
-        """`in_new_session` makes the request to send if the backend has lost the session."""
+        # Makes the request to send if the backend has lost the session.
+        self.in_new_session: Callable[[], Outgoing] | None = None
+        # Events with which the reply opens, once the backend has taken the turn.
+        self.opening: list[Event] = []
+        self.policy: Policy | None = None
+        # Called once a reply that asks for an approval is stored.
+        self.on_question: Callable[[], None] | None = None
         self._stream = stream
         self._backend = backend
         self._outgoing = outgoing
         self._caller = caller
-        self._in_new_session = in_new_session
+        self._limits = limits
+        self._throttle = ProgressThrottle(self._deliver)
+        self._deadline: asyncio.TimerHandle | None = None
         self._reached = False
         self._draining = False
         self._end: End | None = None
@@ -82,7 +89,13 @@ class Run:
         self._stream.cancel(failure)
 
     def client_left(self) -> None:
-        self.cancel(CLIENT_LEFT)
+        if self._backend.settings.on_disconnect == "cancel" or not self._reached:
+            self.cancel(CLIENT_LEFT)
+        elif not self._end:
+            seconds = self._limits.finish_seconds
+            message = f"The client left, and the turn passed limits.finish_seconds ({seconds:g})."
+            failure = Failure("client_left", message)
+            self._deadline = asyncio.get_running_loop().call_later(seconds, self.cancel, failure)
 
     @property
     def cancelled(self) -> Failure | None:
@@ -90,25 +103,29 @@ class Run:
 
     @property
     def relies_on_session(self) -> bool:
-        return self._in_new_session is not None
+        return self.in_new_session is not None
 
     def sending(self) -> None:
         self._reached = True
 
     def accepted(self, headers: Mapping[str, str]) -> None:
         self._client.upstream_headers = headers
-        self._in_new_session = None
+        self.in_new_session = None
+        if opening := self.opening:
+            self.opening = []
+            self.send(opening)
 
     def send(self, events: list[Event]) -> bool:
         self._stream.active = True
+        if self.policy:
+            events = self.policy.filter(events)
         events = self._pipeline.feed(events)
         if len(events) == 1 and type(events[0]) is TextDelta:
             return self._client.send(events)
         if events and isinstance(end := events[-1], End):
             self._end = end
             events.pop()
-        self._recording.add(events)
-        return self._client.send(events) and not self._end
+        return self._deliver(self._throttle.filter(events)) and not self._end
 
     async def drain(self) -> None:
         self._draining = True
@@ -117,40 +134,61 @@ class Run:
         finally:
             self._draining = False
 
+    def _deliver(self, events: list[Event]) -> bool:
+        self._recording.add(events)
+        return self._client.send(events)
+
     def _tick(self, now: float) -> None:
+        if self._stream.active and not self._end:
+            self._recording.last_byte_at = time.time()
         self._stream.active |= self._draining  # an upstream that is kept waiting is not silent
         self._client.tick(now)
 
     async def _run(self) -> None:
+        recording = self._recording
         try:
-            with self._recording.live():
+            with recording.live():
                 end = await self._run_backend()
                 await self._client.flush(hurried=bool(self.cancelled))
-                await self._recording.finish(self._stored(end), self._client.shown, self._reached)
+                await recording.finish(self._stored(end), self._client.shown, self._reached)
+            if recording.reply.asked and self.on_question:
+                self.on_question()
         except Exception:
             log.exception("Request %s failed inside the proxy.", self._caller.request_id)
             end = End(failure=_INTERNAL)
         try:
-            await self._client.finish(end, reached=self._reached, cards=len(self._recording.cards))
+            await self._client.finish(end, reached=self._reached, cards=len(recording.cards))
         finally:
             self._stream.close()
 
     async def _run_backend(self) -> End:
         try:
             async with self._stream.cancellable():
-                try:
-                    await self._backend.run(self._outgoing, self._caller, self)
-                except SessionLostError:
-                    assert self._in_new_session
-                    self._outgoing, self._in_new_session = self._in_new_session(), None
-                    await self._backend.run(self._outgoing, self._caller, self)
+                await self._send_requests()
         except Exception:
             log.exception("Request %s failed inside the proxy.", self._caller.request_id)
+        self._throttle.close()
+        if self._deadline:
+            self._deadline.cancel()
+        if self.policy and not self._end:
+            self.policy = None
+            await self._backend.abandon(self._recording.reply.handle or {})
         if not self._end:
             self.send([End(failure=self.cancelled or _INTERNAL)])
         assert self._end
         failure = self._end.failure
         return replace(self._end, failure=failure and self._backend.scrub_failure(failure))
+
+    async def _send_requests(self) -> None:
+        """A turn is one request, unless its session is lost or the policy answers for the user."""
+        try:
+            await self._backend.run(self._outgoing, self._caller, self)
+        except SessionLostError:
+            assert self.in_new_session
+            self._outgoing, self.in_new_session = self.in_new_session(), None
+            await self._backend.run(self._outgoing, self._caller, self)
+        while self.policy and (outgoing := self.policy.resume_request()):
+            await self._backend.run(outgoing, self._caller, self)
 
     def _stored(self, end: End) -> End:
         """The caller may be shown their own key, and the store may not have it."""

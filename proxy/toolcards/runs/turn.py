@@ -1,4 +1,4 @@
-"""From a client's request to a run that is ready to start."""
+"""A client's request with its backend: its history, its recording and what is to be sent."""
 
 import asyncio
 import random
@@ -9,18 +9,18 @@ from typing import TypeVar
 
 from toolcards import markup
 from toolcards.backends.backend import Backend
-from toolcards.backends.sessions import SessionChooser
 from toolcards.history.memory import tenant_of
 from toolcards.history.rebuild import History, Rebuild
 from toolcards.model.caller import Caller
-from toolcards.model.limits import Limits
+from toolcards.model.events import Event, Start
 from toolcards.model.request import Request
 from toolcards.model.session import Session
 from toolcards.protocols.api import Outgoing
+from toolcards.runs.approvals import closed
 from toolcards.runs.pipeline import Pipeline
-from toolcards.runs.recording import PROMPT_KEPT, RebuildReport, Recorder, Recording, mint_card_id
-from toolcards.runs.run import Run
-from toolcards.runs.streams import Stream
+from toolcards.runs.questions import question
+from toolcards.runs.recording import PROMPT_KEPT, Recording, mint_card_id
+from toolcards.runs.runtime import Runtime
 from toolcards.store.rows import ReplyRow
 
 T = TypeVar("T")
@@ -43,8 +43,7 @@ def new_token() -> str:
 class Turn:
     """A request and the backend that is to answer it. Nothing here contacts that backend."""
 
-    recorder: Recorder
-    limits: Limits
+    runtime: Runtime
     backend: Backend
     caller: Caller
     request: Request
@@ -58,12 +57,12 @@ class Turn:
         self.tenant = tenant_of(self.caller.keys, self.request.user)
 
     async def rebuild_history(self) -> History:
-        store, request, rules = self.recorder.store, self.request, self.backend.rules
+        store, request, rules = self.runtime.store, self.request, self.backend.rules
         rebuild = await work_on(self.received, lambda: Rebuild(request, rules, self.tenant))
         stored = await store.recall(
             self.tenant, request.conversation, rebuild.card_ids, rebuild.fingerprints
         )
-        history = await work_on(self.received, lambda: rebuild.finish(stored, self.limits))
+        history = await work_on(self.received, lambda: rebuild.finish(stored, self.runtime.limits))
         if history.finished:
             store.fill_results(history.finished)
         return history
@@ -85,32 +84,22 @@ class Turn:
             prompt=history.prompt[:PROMPT_KEPT],
             lineage=history.lineage,
             started_at=time.time(),
-            owner=self.recorder.store.peers.me,
+            owner=self.runtime.store.peers.me,
         )
-        pipeline = Pipeline(markup.grammar(upstream.dialects), self.limits, mint_card_id)
-        return Recording(self.recorder, reply, history.prompt, pipeline, task=request.task)
+        pipeline = Pipeline(markup.grammar(upstream.dialects), self.runtime.limits, mint_card_id)
+        return Recording(self.runtime, reply, history.prompt, pipeline, task=request.task)
 
-    async def prepare(self, stream: Stream, history: History, recording: Recording) -> Run:
-        """Take a place in a session, and make the request for it."""
-        chooser = SessionChooser(self.backend, self.caller, self.request, history, recording.reply)
+    def next_question(self, history: History) -> list[Event] | None:
+        """If the history ends in only some of the answers that a reply asked for."""
+        asked = history.asked
+        if not (asked and asked.decisions) or asked.passed:
+            return None
+        if not history.last or any(card.approval != "asked" for card in asked.cards):
+            raise closed()
+        return [Start(), question(asked.undecided[0])] if asked.undecided else None
 
-        def dump_in(session: Session) -> Outgoing:
-            recording.reply = recording.reply.in_session(session)
-            outgoing = self.dump(history, session)
-            outgoing.headers.update(chooser.headers(session))
-            recording.reply.context = outgoing.context
-            return outgoing
-
-        session = await chooser.choose(self.recorder.store, lambda: bool(stream.cancelled))
-        try:
-            outgoing = await work_on(self.received, lambda: dump_in(session))
-        except Exception:
-            recording.withdraw()
-            raise
-        for change in history.changes:
-            self.recorder.metrics.history_repairs.labels(change.kind).inc()
-        report = RebuildReport(self.reply_id, history.changes, self.received, outgoing.body)
-        self.recorder.activity.note_rebuild(report)
-        is_held = session.origin == "continued" or session.handle
-        in_new_session = (lambda: dump_in(chooser.branch())) if is_held else None
-        return Run(stream, self.backend, outgoing, self.caller, in_new_session)
+    @property
+    def is_local_task(self) -> bool:
+        return (
+            self.request.task and (self.backend.settings.tasks or self.backend.api.tasks) == "local"
+        )

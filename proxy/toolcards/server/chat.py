@@ -2,12 +2,15 @@
 
 import time
 from collections.abc import Awaitable
+from contextlib import closing
 from functools import partial
 
+from toolcards.model.events import End, Event, Start, TextDelta
 from toolcards.model.request import Incoming, Request
 from toolcards.model.session import Session
 from toolcards.protocols.encoder import Encoder, EncoderOptions
 from toolcards.protocols.view import View
+from toolcards.runs.launch import launch
 from toolcards.runs.streams import CLIENT_LEFT, Stream
 from toolcards.runs.turn import Turn, work_on
 from toolcards.server.http import Http
@@ -44,13 +47,16 @@ class ChatRoute:
             raise
 
     async def start(self, http: Http, turn: Turn, stream: Stream) -> Awaitable[None]:
+        if turn.is_local_task and not self.services.config.task_model:
+            events: list[Event] = [Start(), TextDelta(self.view.answer_task(turn.request))]
+            return _answer_locally(await self.response(http, turn), events, stream)
         history = await turn.rebuild_history()
-        recording = turn.recording(history)
+        question = turn.next_question(history)
         response = await self.response(http, turn)
-        run = await turn.prepare(stream, history, recording)
+        if question:
+            return _answer_locally(response, question, stream)
+        run = await launch(turn, history, stream, response)
         http.logged.update(upstream=turn.backend.settings.name, repairs=len(history.changes))
-        run.attach(response, recording)
-        run.start()
         http.socket.on_close(run.client_left)
         return response.done
 
@@ -78,5 +84,13 @@ class ChatRoute:
     async def _turn(self, http: Http, request: Request, received: bytes) -> Turn:
         services, caller = self.services, http.caller
         backend = await services.backends.choose(request.model, caller)
-        limits = services.config.limits
-        return Turn(services.recorder, limits, backend, caller, request, self.view.name, received)
+        return Turn(services.runtime, backend, caller, request, self.view.name, received)
+
+
+async def _answer_locally(response: Response, events: list[Event], stream: Stream) -> None:
+    """A reply that the proxy gives by itself. It is not stored."""
+    with closing(stream):
+        response.send(events)
+        await response.flush(hurried=True)
+        await response.finish(End(), reached=False, cards=0)
+        await response.done

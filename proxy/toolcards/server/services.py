@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from toolcards.backends.routing import Backends, new_session
 from toolcards.config.keys import Keys
 from toolcards.config.model import Config
-from toolcards.runs.recording import Activity, Recorder
+from toolcards.runs.approvals import Approvals
+from toolcards.runs.recording import Activity
+from toolcards.runs.runtime import Runtime
 from toolcards.runs.streams import Streams
 from toolcards.store.database import open_engine
 from toolcards.store.store import Store
@@ -23,7 +25,7 @@ class Services:
     streams: Streams
     activity: Activity
     metrics: Metrics
-    recorder: Recorder
+    runtime: Runtime
 
 
 @asynccontextmanager
@@ -42,10 +44,12 @@ async def open_services(config: Config, keys: Keys) -> AsyncIterator[Services]:
         clock = asyncio.create_task(streams.run_clock())
         sampling = asyncio.create_task(metrics.sample_continually(streams, store.queue))
         backends = Backends(config, keys, session)
+        approvals = Approvals(store, config.limits.approval_seconds)
+        runtime = Runtime(store, metrics, Activity(), config.limits, streams, approvals)
         try:
-            recorder = Recorder(store, metrics, Activity())
-            yield Services(config, backends, store, streams, recorder.activity, metrics, recorder)
+            yield Services(config, backends, store, streams, runtime.activity, metrics, runtime)
         finally:
+            await approvals.close()
             clock.cancel()
             sampling.cancel()
             for backend in backends.all:

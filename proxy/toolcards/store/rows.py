@@ -49,7 +49,7 @@ class ReplyRow(Struct, kw_only=True):
     session_key: str | None = None
     handle: Json | None = None
     lineage: str | None = None
-    resumes: str | None = None
+    asked: Sequence[str] | None = None
     always_allowed: Sequence[str] | None = None
     finish_reason: str | None = None
     reasoning: str | None = None
@@ -57,6 +57,8 @@ class ReplyRow(Struct, kw_only=True):
     # Each has a `url` and a `title`.
     sources: Sequence[Json] | None = None
     first_byte_at: float | None = None
+    # When the upstream was last heard from, to within a second.
+    last_byte_at: float | None = None
 
     @classmethod
     def of(cls, row: sa.Row[Any]) -> "ReplyRow":
@@ -105,7 +107,7 @@ class ReplyRow(Struct, kw_only=True):
             session_turn=self.session_turn,
             handle=self.handle or {},
             lineage=self.lineage,
-            resumes=self.resumes,
+            asked=self.asked or (),
             always_allowed=self.always_allowed or (),
             ended_at=self.ended_at or 0,
         )

@@ -84,8 +84,8 @@ replies = sa.Table(
     sa.Column("session_key", sa.Text),
     sa.Column("handle", JsonText),
     sa.Column("lineage", sa.Text),
-    # The reply whose request for approval this one answers.
-    sa.Column("resumes", sa.Text),
+    # The ids of the cards for which it asked an approval.
+    sa.Column("asked", JsonText),
     # The tools that the user has allowed for the rest of the session.
     sa.Column("always_allowed", JsonText),
     sa.Column("finish_reason", AnyText),
@@ -93,6 +93,7 @@ replies = sa.Table(
     sa.Column("refusal", AnyText),
     sa.Column("sources", JsonText),
     sa.Column("first_byte_at", sa.Double),
+    sa.Column("last_byte_at", sa.Double),
     sa.Index(
         "toolcards_replies_session",
         "session_key",

@@ -14,9 +14,10 @@ def upgrade() -> None:
     _add("replies", "session_turn", sa.Integer(), default="0")
     for name in ("session_key", "handle", "lineage"):
         _add("replies", name, sa.Text())
-    for name in ("resumes", "always_allowed", "finish_reason", "reasoning", "refusal", "sources"):
+    for name in ("asked", "always_allowed", "finish_reason", "reasoning", "refusal", "sources"):
         _add("replies", name, sa.Text())
-    _add("replies", "first_byte_at", sa.Double())
+    for name in ("first_byte_at", "last_byte_at"):
+        _add("replies", name, sa.Double())
     for name in ("approval", "decided_by", "progress", "parent", "attachments", "continues"):
         _add("cards", name, sa.Text())
     _add("cards", "decided_at", sa.Double())

@@ -1,0 +1,15 @@
+"""What the runs of one process share."""
+
+from dataclasses import dataclass
+
+from toolcards.model.limits import Limits
+from toolcards.runs.approvals import Approvals
+from toolcards.runs.recording import Recorder
+from toolcards.runs.streams import Streams
+
+
+@dataclass(frozen=True)
+class Runtime(Recorder):
+    limits: Limits
+    streams: Streams
+    approvals: Approvals
