@@ -4,9 +4,19 @@ from typing import Any
 
 from toolcards.history.pairing import pair
 from toolcards.jsontext import Json, as_input
-from toolcards.model.cards import is_card_id
+from toolcards.model.cards import Decision, is_card_id
 from toolcards.model.request import Incoming, Request, Settings, Tool, bad_request
-from toolcards.model.turns import Answer, Call, Change, Content, Message, Result, Text, Turn
+from toolcards.model.turns import (
+    Answer,
+    Call,
+    Change,
+    Content,
+    Message,
+    Result,
+    Text,
+    Turn,
+    decision_message,
+)
 from toolcards.protocols.fields import model_in_url
 
 # Settings that an app may add to its request. Apps add much else, which a backend would refuse.
@@ -19,6 +29,7 @@ class Transcript:
         # The answer that can still grow, and the reasoning of its reply so far.
         self._answer: Answer | None = None
         self._reasoning: list[str] = []
+        self._decisions: dict[str, Decision] = {}
 
     def message(self, role: str, parts: list[Content]) -> None:
         self.end_reply()
@@ -30,13 +41,26 @@ class Transcript:
     def end_reply(self) -> None:
         self._answer, self._reasoning = None, []
 
+    def decide(self, card_id: str, decision: Decision) -> None:
+        """The user's answer on a call. It takes its place at the next `resume`."""
+        self._decisions[card_id] = decision
+
+    def resume(self, *, replied: bool) -> None:
+        """The reply that asked is over. The one that resumes it may have no part of its own."""
+        if self._decisions:
+            self.end_reply()
+            self._items += (decision_message(d, i) for i, d in sorted(self._decisions.items()))
+            self._decisions.clear()
+            if replied:
+                self._growing()
+
     def reasoning(self, text: str) -> None:
         self._reasoning.append(text)
 
     def text(self, text: str) -> None:
         if not text:
             return
-        if self._answer and isinstance(self._answer.parts[-1], Call):
+        if self._answer and self._answer.calls:
             self._answer = None
         if parts := self._growing().parts:
             text = self._growing().text + text

@@ -1,24 +1,33 @@
 """A run's events out. No `[DONE]` ends them, because the client throws on it."""
 
-from toolcards.jsontext import as_text, present, string
+from toolcards.jsontext import Json, as_text, present, string
 from toolcards.model.cards import Card
-from toolcards.model.events import End, Failure, Usage
+from toolcards.model.events import Citation, End, Failure, Usage
 from toolcards.model.request import Request
 from toolcards.protocols import sse
+from toolcards.protocols.ag_ui.load import resumed_calls
+from toolcards.protocols.apps import AppEncoder
 from toolcards.protocols.encoder import EncoderOptions
-from toolcards.protocols.parts import Finish, Kind, PartsEncoder
+from toolcards.protocols.parts import Finish, Kind
 
 _CONTENT = {"text": "TEXT_MESSAGE_CONTENT", "reasoning": "REASONING_MESSAGE_CONTENT"}
+_ANSWER = {
+    "type": "object",
+    "properties": {"approved": {"type": "boolean"}, "always": {"type": "boolean"}},
+    "required": ["approved"],
+}
 
 
 def _event(kind: str, **fields: object) -> bytes:
     return sse.encode({"type": kind, **fields})
 
 
-class RunEncoder(PartsEncoder):
+class RunEncoder(AppEncoder):
     def __init__(self, options: EncoderOptions, request: Request) -> None:
         super().__init__(options, request.call_ids())
         self._run = {key: string(request.body, key) or self.token for key in ("threadId", "runId")}
+        self._decisions = resumed_calls(request.body)
+        self._interrupts: list[Json] = []
         self._messages = 0
         self._message_id = ""
         # The assistant message that a call would join now. Without one, it makes its own.
@@ -45,21 +54,32 @@ class RunEncoder(PartsEncoder):
         return b"".join(_event(end, messageId=self._message_id) for end in ends)
 
     def write_call(self, card: Card) -> bytes:
-        title = card.display(self.options.styles).summary
-        return self._call(
-            card.id, card, parentMessageId=self._parent_id(), metadata={"title": title}
-        )
+        return self._call(card.id, card, parentMessageId=self._parent_id(), **self._about(card))
 
     def write_changed_call(self, card: Card) -> bytes:
         # The client replaces a call whose id it knows, where that call stands.
-        return self._call(
-            card.id, card, metadata={"title": card.display(self.options.styles).summary}
-        )
+        return self._call(card.id, card, **self._about(card))
 
     def write_result(self, card: Card) -> bytes:
         # The event has no field that says whether the call failed.
-        result = {"role": "tool", "content": card.outcome, "metadata": {"state": card.state}}
+        metadata = present(
+            state=card.state,
+            decision=self._decisions.get(card.id),
+            attachments=card.attachments or None,
+            outcome_known=None if card.outcome_known else False,
+        )
+        result = {"role": "tool", "content": card.outcome, "metadata": metadata}
         return _event("TOOL_CALL_RESULT", messageId=self._new_id(), toolCallId=card.id, **result)
+
+    def write_question(self, card: Card) -> bytes:
+        interrupt = {"id": card.id, "reason": "tool_call", "toolCallId": card.id}
+        message = f"Allow this call? {card.call}"
+        self._interrupts.append({**interrupt, "message": message, "responseSchema": _ANSWER})
+        return b""
+
+    def citation(self, event: Citation) -> bytes:
+        source = {"url": event.url, "title": event.title}
+        return self.begin() + _event("CUSTOM", name="source", value=source)
 
     def write_client_call(self, call_id: str, card: Card) -> bytes:
         return self._call(call_id, card, parentMessageId=self._parent_id())
@@ -71,7 +91,11 @@ class RunEncoder(PartsEncoder):
             outputTokens=usage.output_tokens,
             totalTokens=usage.total_tokens,
         )
-        return _event("RUN_FINISHED", **self._run, **({"usage": [counts]} if counts else {}))
+        outcome = {"type": "interrupt", "interrupts": self._interrupts}
+        more = present(
+            usage=[counts] if counts else None, outcome=outcome if self._interrupts else None
+        )
+        return _event("RUN_FINISHED", **self._run, **more)
 
     def write_failure(self, failure: Failure) -> bytes:
         return _event("RUN_ERROR", message=failure.message, code=failure.code)
@@ -82,6 +106,9 @@ class RunEncoder(PartsEncoder):
             + _event("TOOL_CALL_ARGS", toolCallId=call_id, delta=as_text(card.input))
             + _event("TOOL_CALL_END", toolCallId=call_id)
         )
+
+    def _about(self, card: Card) -> Json:
+        return {"metadata": present(title=self.title(card), parent=card.parent)}
 
     def _parent_id(self) -> str:
         self._parent = self._parent or self._new_id()

@@ -1,7 +1,9 @@
 """A run's input in. State and activity messages belong to the app, and are not passed on."""
 
+from typing import cast, get_args
+
 from toolcards.jsontext import Json, member, string
-from toolcards.model.cards import is_card_id
+from toolcards.model.cards import Decision, is_card_id
 from toolcards.model.request import Incoming, Request, Tool, bad_request
 from toolcards.model.turns import Attachment, Content, Text
 from toolcards.protocols.ag_ui import NAME
@@ -23,14 +25,42 @@ def load_request(incoming: Incoming) -> Request:
         for _, entry in listed(body, "context")
     )
     transcript.message("system", [Text(entry) for entry in context])
+    # The reply that resumed a turn. The client puts its results beside their calls, ahead of it.
+    resuming = ""
     for where, message in messages:
+        reply = string(message, "id").rpartition("_")[0]
+        decision = member(message, "metadata").get("decision")
+        if message.get("role") == "tool" and decision in get_args(Decision):
+            transcript.decide(string(message, "toolCallId"), cast(Decision, decision))
+            resuming = reply
+        elif message.get("role") == "user" or (reply == resuming and message.get("role") != "tool"):
+            transcript.resume(replied=True)
         _message(transcript, message, where)
+    transcript.resume(replied=True)
+    if messages[-1][1].get("role") != "user":
+        for card_id, answer in resumed_calls(body).items():
+            transcript.decide(card_id, answer)
+        transcript.resume(replied=False)
     tools = [
         Tool(required(tool, "name", where), string(tool, "description"), member(tool, "parameters"))
         for where, tool in listed(body, "tools")
     ]
     thread_id, settings = string(body, "threadId"), member(body, "forwardedProps")
     return transcript.request(NAME, incoming, thread_id, tools, settings)
+
+
+def resumed_calls(body: Json) -> dict[str, Decision]:
+    """The answers in `resume`, by card id."""
+    decisions: dict[str, Decision] = {}
+    for where, entry in listed(body, "resume"):
+        payload, card_id = member(entry, "payload"), string(entry, "interruptId")
+        if "editedArgs" in payload:
+            raise bad_request(f"`{where}.payload.editedArgs` cannot be passed on. Refuse the call.")
+        if entry.get("status") != "resolved" or payload.get("approved") is not True:
+            decisions[card_id] = "no"
+        else:
+            decisions[card_id] = "always" if payload.get("always") is True else "yes"
+    return {card_id: answer for card_id, answer in decisions.items() if is_card_id(card_id)}
 
 
 def _message(transcript: Transcript, message: Json, where: str) -> None:

@@ -1,9 +1,11 @@
 """The UI message stream out."""
 
+from toolcards.jsontext import present
 from toolcards.model.cards import Card
-from toolcards.model.events import End, Failure
+from toolcards.model.events import CardUpdate, Citation, End, Failure
 from toolcards.protocols import sse
-from toolcards.protocols.parts import Finish, Kind, PartsEncoder
+from toolcards.protocols.apps import AppEncoder
+from toolcards.protocols.parts import Finish, Kind
 
 # Without `providerExecuted` the client runs the tool.
 _RUN_BY_BACKEND = {"providerExecuted": True, "dynamic": True}
@@ -13,7 +15,7 @@ def _event(kind: str, **fields: object) -> bytes:
     return sse.encode({"type": kind, **fields})
 
 
-class UiMessageEncoder(PartsEncoder):
+class UiMessageEncoder(AppEncoder):
     headers = {"x-vercel-ai-ui-message-stream": "v1"}  # noqa: RUF012
     _parts = 0
 
@@ -34,17 +36,33 @@ class UiMessageEncoder(PartsEncoder):
         return _event(f"{kind}-end", id=self._part_id)
 
     def write_call(self, card: Card) -> bytes:
-        title = card.display(self.options.styles).summary
-        return _input(card.id, card, title=title, **_RUN_BY_BACKEND)
+        return _input(card.id, card, title=self.title(card), **_RUN_BY_BACKEND)
 
     def write_changed_call(self, card: Card) -> bytes:
         return self.write_call(card)
 
     def write_result(self, card: Card) -> bytes:
         call = {"toolCallId": card.id, **_RUN_BY_BACKEND}
+        if card.approval == "denied" and card.id in self.resumed.values():
+            return _event("tool-output-denied", toolCallId=card.id)
         if card.state == "success":
-            return _event("tool-output-available", **call, output=card.outcome)
-        return _event("tool-output-error", **call, errorText=card.outcome)
+            result = _event("tool-output-available", **call, output=card.outcome)
+        else:
+            result = _event("tool-output-error", **call, errorText=card.outcome)
+        files = (f for f in card.attachments if f.url)
+        return result + b"".join(_event("file", url=f.url, mediaType=f.media_type) for f in files)
+
+    def write_question(self, card: Card) -> bytes:
+        return _event("tool-approval-request", approvalId=card.id, toolCallId=card.id)
+
+    def progress(self, update: CardUpdate) -> bytes:
+        call = {"toolCallId": update.card.id, **_RUN_BY_BACKEND}
+        output = update.card.progress or ""
+        return _event("tool-output-available", **call, output=output, preliminary=True)
+
+    def citation(self, event: Citation) -> bytes:
+        source = present(sourceId=event.url, url=event.url, title=event.title or None)
+        return self.begin() + _event("source-url", **source)
 
     def write_client_call(self, call_id: str, card: Card) -> bytes:
         return _input(call_id, card)

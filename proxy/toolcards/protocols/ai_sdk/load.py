@@ -1,14 +1,13 @@
 """UI messages in. Data parts, sources and metadata belong to the app, and are not passed on."""
 
 from toolcards.jsontext import Json, as_text, member, string
+from toolcards.model.cards import REFUSED, is_card_id
 from toolcards.model.request import Incoming, Request, Tool, bad_request
 from toolcards.model.turns import Content, Text
 from toolcards.protocols.ai_sdk import NAME
 from toolcards.protocols.attachments import attachment
 from toolcards.protocols.fields import listed, required
 from toolcards.protocols.transcript import Transcript
-
-_DENIED = "The user did not allow this call."
 
 
 def load_request(incoming: Incoming) -> Request:
@@ -48,6 +47,7 @@ def _reply(transcript: Transcript, message: Json, where: str) -> None:
         match string(part, "type"):
             case "step-start":
                 transcript.end_reply()
+                transcript.resume(replied=True)
             case "text":
                 transcript.text(string(part, "text"))
             case "reasoning":
@@ -58,19 +58,23 @@ def _reply(transcript: Transcript, message: Json, where: str) -> None:
                 _call(transcript, required(part, "toolName", place), part, place)
             case kind if kind.startswith("tool-"):
                 _call(transcript, kind.removeprefix("tool-"), part, place)
+    transcript.resume(replied=False)
 
 
 def _call(transcript: Transcript, name: str, part: Json, where: str) -> None:
     call_id = required(part, "toolCallId", where)
     transcript.call(call_id, name, {} if part.get("input") is None else part["input"])
+    approval = member(part, "approval")
+    if is_card_id(call_id) and isinstance(approval.get("approved"), bool):
+        transcript.decide(call_id, "yes" if approval["approved"] else "no")
     match part.get("state"):
-        case "output-available":
+        case "output-available" if not part.get("preliminary"):
             transcript.result(call_id, as_text(part.get("output", "")), failed=False)
         case "output-error":
             transcript.result(call_id, string(part, "errorText"), failed=True)
         case "output-denied":
-            reason = string(member(part, "approval"), "reason")
-            transcript.result(call_id, f"{_DENIED} {reason}".strip(), failed=True)
+            reason = string(approval, "reason")
+            transcript.result(call_id, f"{REFUSED} {reason}".strip(), failed=True)
 
 
 def _tools(tools: object) -> list[Tool]:
