@@ -3,9 +3,9 @@
 import re
 from typing import Any, Literal
 
-from toolcards.jsontext import Json, as_input, as_text, loads, well_formed
+from toolcards.jsontext import Json, as_input, as_text, id_text, loads, objects, string, well_formed
 from toolcards.markup.cursor import Cursor, MalformedError, Reading
-from toolcards.model.cards import Card, State
+from toolcards.model.cards import Card, ResultFile, State
 from toolcards.model.events import CallUpdate
 
 MAX_DEPTH = 100
@@ -81,7 +81,14 @@ def update_of(fields: Any, dialect: str) -> CallUpdate:
         name=well_formed(name.strip()),
         input=as_input(arguments),
         result=None if result is None else well_formed(as_text(result)),
+        progress=well_formed(string(fields, "progress")) or None,
+        parent_id=well_formed(id_text(fields, "parent")) or None,
+        attachments=tuple(map(_result_file, objects(fields.get("attachments")))),
     )
+
+
+def _result_file(fields: Json) -> ResultFile:
+    return ResultFile(*(well_formed(string(fields, key)) for key in ResultFile.__struct_fields__))
 
 
 def fields_of(card: Card) -> Json:
