@@ -6,7 +6,7 @@ that asked keeps the clock, and what the viewer's admin needs in order to answer
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -76,6 +76,7 @@ class Approvals:
             raise RequestError(503, "store_unavailable", message, {"retry-after": "1"}) from None
         if not accepted:
             raise closed()
+        self._store.queue.submit(lambda _: None, [reply_id])  # for those who watch that reply
         if waiting := self._waiting.pop(reply_id, None):
             waiting.timer.cancel()
 
@@ -83,17 +84,13 @@ class Approvals:
         """The turn goes on once all that its reply asked is answered. Raises RequestError."""
         for waiting in self._waiting.values():
             asked = waiting.reply.asked or ()
-            if card_id in asked and card_id not in waiting.decisions:
+            if card_id in asked:
                 waiting.decisions[card_id] = decision
                 if len(waiting.decisions) == len(asked):
                     await waiting.resume(waiting.decisions)
                 return
         message = "This call does not wait for an answer here. Only the process that asked has it."
         raise RequestError(409, "approval_closed", message)
-
-    def admin_decisions(self) -> Mapping[str, Decision]:
-        """By card id, the admin's answers that wait for the others of their reply."""
-        return {k: v for waiting in self._waiting.values() for k, v in waiting.decisions.items()}
 
     async def refuse_conversation(self, tenant: str, conversation: str, by: str) -> None:
         """The conversation goes on without an answer."""

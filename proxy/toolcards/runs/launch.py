@@ -12,9 +12,10 @@ from toolcards.model.events import End, Event
 from toolcards.model.session import Session
 from toolcards.protocols.api import Outgoing
 from toolcards.runs import questions
+from toolcards.runs.activity import RebuildReport
 from toolcards.runs.approvals import closed
 from toolcards.runs.policy import Policy
-from toolcards.runs.recording import RebuildReport, Recording
+from toolcards.runs.recording import Recording
 from toolcards.runs.run import Client, Run
 from toolcards.runs.streams import Stream
 from toolcards.runs.turn import Turn, new_token, work_on

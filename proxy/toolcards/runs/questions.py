@@ -16,15 +16,14 @@ def question(card: Card, said: str = "") -> Question:
     code = CodeTracker()
     code.feed(said)
     lead = f"{code.closer()}\n\n" if said else ""
-    call = f"{_visible(card.name)}\n{_spelled(card)}"
     # The end of the id tells this reply from any other that asks the same.
     heading = f"**Allow this call?** (request {card.id[-6:]})"
-    return Question(card, f"{lead}{heading}\n\n{fenced_block(call)}", _PROMPT)
+    return Question(card, f"{lead}{heading}\n\n{fenced_block(whole_call(card))}", _PROMPT)
 
 
-def _spelled(card: Card) -> str:
+def whole_call(card: Card) -> str:
     lines = json.dumps(card.input, indent=2, ensure_ascii=False).split("\n")
-    return "\n".join(map(_visible, lines))
+    return "\n".join(map(_visible, [card.name, *lines]))
 
 
 def _visible(line: str) -> str:

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -28,7 +28,6 @@ from toolcards.model.events import (
     TextDelta,
     Usage,
 )
-from toolcards.model.turns import Change
 from toolcards.runs.pipeline import Pipeline
 from toolcards.store import sessions
 from toolcards.store.rows import CardRow, ReplyRow, ReplyState
@@ -42,8 +41,6 @@ _ERROR_KEPT = 2000
 _NOTES_KEPT = 100_000
 _SOURCES_KEPT = 200
 _PROGRESS_STORED_SECONDS = 2.0
-_REBUILDS_KEPT = 50
-_REBUILD_BYTES_KEPT = 32 * 1024 * 1024
 
 
 def mint_card_id() -> str:
@@ -56,7 +53,8 @@ class Recorder:
 
     store: Store
     metrics: Metrics
-    activity: "Activity"
+    # By reply id. A reply leaves only after the store has been given its end.
+    live: dict[str, "Recording"]
 
 
 class _Notes:
@@ -100,7 +98,7 @@ class Recording:
 
     @contextmanager
     def live(self) -> Iterator[None]:
-        live = self._recorder.activity.live
+        live = self._recorder.live
         if not self._is_task:
             live[self.reply.id] = self
         try:
@@ -159,7 +157,9 @@ class Recording:
             self.reply.leave_session()
         self.reply.asked = [card.id for card in self.pipeline.choices[0].ledger.asked()] or None
         self.reply.ended_at = time.time()
-        self.reply.last_byte_at = self.last_byte_at if end.failure else self.reply.ended_at
+        self.reply.last_byte_at = (
+            (self.last_byte_at or self.reply.started_at) if end.failure else self.reply.ended_at
+        )
         self.reply.finish_reason = end.reason
         for index, choice in self.pipeline.choices.items():
             for dialect in choice.scanner.malformed:
@@ -233,30 +233,3 @@ def _state(end: End) -> ReplyState:
     if not end.failure:
         return "done"
     return "interrupted" if end.failure.code in ("client_left", "shutting_down") else "error"
-
-
-@dataclass(frozen=True)
-class RebuildReport:
-    """A request as it came and as it went upstream. It is kept in memory only."""
-
-    reply_id: str
-    changes: list[Change]
-    received: bytes
-    sent: bytes
-
-
-class Activity:
-    """What this process is doing now and did a moment ago, for those who watch."""
-
-    def __init__(self) -> None:
-        # By reply id. A reply leaves only after the store has been given its end.
-        self.live: dict[str, Recording] = {}
-        self.rebuilds: OrderedDict[str, RebuildReport] = OrderedDict()
-        self._rebuild_bytes = 0
-
-    def note_rebuild(self, report: RebuildReport) -> None:
-        self.rebuilds[report.reply_id] = report
-        self._rebuild_bytes += len(report.received) + len(report.sent)
-        while len(self.rebuilds) > _REBUILDS_KEPT or self._rebuild_bytes > _REBUILD_BYTES_KEPT:
-            _, oldest = self.rebuilds.popitem(last=False)
-            self._rebuild_bytes -= len(oldest.received) + len(oldest.sent)

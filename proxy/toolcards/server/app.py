@@ -70,6 +70,9 @@ class App:
             failed = RequestError(500, "internal_error", message, NO_RETRY)
             await self._refuse(http, chat, failed)
         finally:
+            if chat and http.logged.get("outcome") == "upstream_unreachable":
+                message = f"No answer from the upstream {http.logged.get('upstream')}."
+                self._note_refusal(http, RequestError(502, "upstream_unreachable", message))
             polled = path in _PROBES or (http.status < 400 and _is_viewers(path))
             if not polled:
                 elapsed = round((time.monotonic() - http.began) * 1000)
@@ -107,9 +110,17 @@ class App:
 
     async def _refuse(self, http: Http, chat: ChatRoute | None, error: RequestError) -> None:
         http.logged["outcome"] = error.code
+        if error.status != 499 and not _is_viewers(http.scope["path"].rstrip("/")):
+            self._note_refusal(http, error)
         if not http.status:
             write = partial(chat.view.error, error.status) if chat else error_body
             await http.respond_json(error.status, write(error.code, error.message), error.headers)
+
+    def _note_refusal(self, http: Http, error: RequestError) -> None:
+        path, model = http.scope["path"], http.logged.get("model", "")
+        if path != "/favicon.ico":
+            activity = self.services.runtime.activity
+            activity.note_refusal(error.status, error.code, error.message, path, model)
 
 
 def _is_viewers(path: str) -> bool:

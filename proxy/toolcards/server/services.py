@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from toolcards.backends.routing import Backends, new_session
 from toolcards.config.keys import Keys
 from toolcards.config.model import Config
+from toolcards.runs.activity import Activity
 from toolcards.runs.approvals import Approvals
-from toolcards.runs.recording import Activity
 from toolcards.runs.runtime import Runtime
 from toolcards.runs.streams import Streams
 from toolcards.store.database import open_engine
@@ -23,7 +23,6 @@ class Services:
     backends: Backends
     store: Store
     streams: Streams
-    activity: Activity
     metrics: Metrics
     runtime: Runtime
 
@@ -45,9 +44,9 @@ async def open_services(config: Config, keys: Keys) -> AsyncIterator[Services]:
         sampling = asyncio.create_task(metrics.sample_continually(streams, store.queue))
         backends = Backends(config, keys, session)
         approvals = Approvals(store, config.limits.approval_seconds)
-        runtime = Runtime(store, metrics, Activity(), config.limits, streams, approvals)
+        runtime = Runtime(store, metrics, {}, Activity(), config.limits, streams, approvals)
         try:
-            yield Services(config, backends, store, streams, runtime.activity, metrics, runtime)
+            yield Services(config, backends, store, streams, metrics, runtime)
         finally:
             await approvals.close()
             clock.cancel()

@@ -14,6 +14,8 @@ from msgspec import Struct
 
 from toolcards.display import ToolStyle
 from toolcards.jsontext import dumps
+from toolcards.model.cards import Card
+from toolcards.store.reads import card_with_reply
 from toolcards.store.rows import CardRow, ReplyRow
 from toolcards.store.schema import cards, replies
 from toolcards.store.titles import SOURCES, TitleSearch
@@ -198,7 +200,7 @@ def _reply_test(
     text, titles = filters.text, TitleSearch(filters.text, styles)
     by_itself: list[Condition] = [sa.false()] if filters.tool else []
     if filters.state:
-        by_itself.append(replies.c.state == filters.state)
+        by_itself.append(replies.c.state == filters.state.replace("running", "open"))
     if text:
         words = replies.c.prompt, replies.c.text, replies.c.error, replies.c.conversation
         # An upstream's error is stored as the JSON that it came in, and shown without the escapes.
@@ -246,11 +248,19 @@ def title(connection: sa.Connection, conversation_id: str) -> str | None:
     return prompt
 
 
-def turns(connection: sa.Connection, conversation_id: str) -> Sequence[tuple[str, str]]:
-    """The prompt and text of each reply that a client would send back, oldest first."""
-    query = sa.select(replies.c.prompt, replies.c.text).where(replies.c.fingerprint != "")
-    rows = connection.execute(_along(query, replies.c.conversation, conversation_id, sa.asc))
-    return [(prompt, text) for prompt, text in rows]
+def turns(
+    connection: sa.Connection, conversation_id: str
+) -> Sequence[tuple[str, str, Card | None]]:
+    """Each reply that a client would send back, oldest first: its prompt, text and question."""
+    query = sa.select(replies.c.prompt, replies.c.text, replies.c.asked)
+    query = _along(
+        query.where(replies.c.fingerprint != ""), replies.c.conversation, conversation_id, sa.asc
+    )
+    found = []
+    for prompt, text, asked in connection.execute(query).all():
+        stored = card_with_reply(connection, asked[0]) if asked else None
+        found.append((prompt, text, stored[0].card if stored else None))
+    return found
 
 
 _other = replies.alias()

@@ -9,8 +9,7 @@ from msgspec import Struct
 
 from toolcards.display import ToolStyle
 from toolcards.history.memory import KeptBlock, Remembered, hash_of
-from toolcards.jsontext import Json
-from toolcards.jsontext import timestamp as timestamp
+from toolcards.jsontext import Json, timestamp
 from toolcards.model.cards import Card, ResultFile
 from toolcards.model.session import Session
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Callable
 from itertools import islice
+from typing import cast, get_args
 
 import sqlalchemy as sa
 from sse_starlette import EventSourceResponse
@@ -13,10 +14,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from toolcards.display.text import one_line
-from toolcards.jsontext import Json, dumps
-from toolcards.model.cards import is_card_id
-from toolcards.model.request import RequestError
-from toolcards.runs.recording import RebuildReport
+from toolcards.jsontext import Json, dumps, timestamp
+from toolcards.model.cards import Card, Decision, is_card_id
+from toolcards.model.request import RequestError, bad_request
+from toolcards.runs.activity import RebuildReport
+from toolcards.runs.questions import question, whole_call
+from toolcards.runs.recording import Recording
 from toolcards.server.services import Services
 from toolcards.store import browse, reads
 from toolcards.store.browse import Conversation, Filters, Reply
@@ -40,13 +43,30 @@ def _page(data: list[Json], before: int | None) -> Response:
     return _json({"data": data, "next": None if before is None else str(before)})
 
 
+def _matches(recording: Recording, filters: Filters) -> bool:
+    """Whether a reply that is under way meets the filters by itself. Its cards are in the store."""
+    row, text = recording.reply, filters.text.lower()
+    if filters.tool or filters.state not in ("", "running") or filters.model not in ("", row.model):
+        return False
+    said = (row.prompt, row.conversation, recording.so_far().text) if text else ("",)
+    return any(text in words.lower() for words in said)
+
+
+def _as_shown(text: str, asked: Card | None) -> str:
+    if not asked:
+        return text
+    shown = question(asked, text)
+    return text + shown.text + shown.prompt
+
+
 class Api:
     """Answers are put together on threads, and only a few at a time."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
         self._store = services.store
-        self._activity = services.activity
+        self._activity = services.runtime.activity
+        self._live = services.runtime.live
         self._styles = services.config.tools
         self._drawing = asyncio.Semaphore(1)
         self._colouring = asyncio.Semaphore(1)
@@ -57,6 +77,8 @@ class Api:
             Route("/api/calls", self.calls),
             Route("/api/calls/{id}", self.call),
             Route("/api/calls/{id}/colours/{panel:int}", self.colours),
+            Route("/api/calls/{id}/answer", self.answer, methods=["POST"]),
+            Route("/api/refusals", self.refusals),
             Route("/api/conversations", self.conversations),
             Route("/api/replies", self.replies),
             Route("/api/turns", self.turns),
@@ -91,10 +113,26 @@ class Api:
             # As text, because JavaScript would round a large number.
             spelled = json.dumps(card.pop("input"), indent=2, ensure_ascii=False)
             drawn = panels(row.card, card["display"])
-            return _json({"card": card, "input": spelled, "panels": drawn})
+            asked = whole_call(row.card) if row.card.approval == "asked" else None
+            return _json({"card": card, "input": spelled, "panels": drawn, "asked": asked})
 
         async with self._drawing:
             return await run_in_threadpool(draw)
+
+    async def answer(self, request: Request) -> Response:
+        decision = parameters(request, ("decision",)).get("decision")
+        if decision not in get_args(Decision):
+            raise bad_request("`decision` must be yes, always or no.")
+        approvals = self._services.runtime.approvals
+        await approvals.answer_as_admin(request.path_params["id"], cast(Decision, decision))
+        return _json({})
+
+    async def refusals(self, request: Request) -> Response:
+        data = [
+            {**refusal._asdict(), "times": times, "at": timestamp(at)}
+            for refusal, (times, at) in reversed(self._activity.refusals.items())
+        ]
+        return _json({"data": data})
 
     async def colours(self, request: Request) -> Response:
         def draw(row: CardRow) -> Response:
@@ -108,7 +146,7 @@ class Api:
             return await run_in_threadpool(draw, await self._card(request.path_params["id"]))
 
     async def _card(self, card_id: str) -> CardRow:
-        for recording in self._activity.live.values():
+        for recording in self._live.values():
             if row := recording.cards.get(card_id):
                 return row
         if is_card_id(card_id) and (
@@ -121,9 +159,12 @@ class Api:
         filters, before, limit = read_query(request, FILTERS)
         # A reply is not in the store before its first card.
         live: dict[str, Conversation] = {}
-        if before is None and filters == Filters():
-            for recording in islice(reversed(self._activity.live.values()), limit):
+        live_hits: dict[str, str] = {}
+        if before is None:
+            matching = (one for one in reversed(self._live.values()) if _matches(one, filters))
+            for recording in islice(matching, limit):
                 row = recording.reply
+                live_hits.setdefault(row.conversation, row.id)
                 started = Conversation(
                     row.conversation, row.prompt, row.model, "open", row.started_at
                 )
@@ -139,7 +180,7 @@ class Api:
                 if stored and now:
                     now = now._replace(title=stored.title, calls=stored.calls, failed=stored.failed)
                 if summary := now or stored:
-                    hit = None if filters == Filters() else hits[key]
+                    hit = None if filters == Filters() else live_hits.get(key) or hits[key]
                     found.append({**shapes.conversation(summary), "hit": hit})
             return _page(found, cursor)
 
@@ -153,7 +194,7 @@ class Api:
         given = parameters(request, ("conversation", "until"))
         conversation = given.get("conversation", "")
         repairs = {key: len(report.changes) for key, report in self._activity.rebuilds.items()}
-        live = (recording.reply for recording in self._activity.live.values())
+        live = (recording.reply for recording in self._live.values())
         asked = next((row.prompt for row in live if row.conversation == conversation), None)
 
         def load(connection: sa.Connection) -> tuple[str | None, list[Reply]]:
@@ -176,9 +217,11 @@ class Api:
 
         def page(connection: sa.Connection) -> Response:
             found = browse.turns(connection, conversation)
-            return _json(
-                {"data": [{**shapes.prompt(asked), "text": text} for asked, text in found]}
-            )
+            data = [
+                {**shapes.prompt(prompt), "text": _as_shown(text, card)}
+                for prompt, text, card in found
+            ]
+            return _json({"data": data})
 
         return await self._store.browse(page)
 

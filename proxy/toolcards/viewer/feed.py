@@ -75,13 +75,14 @@ class Watcher:
 
     async def _look(self) -> bytes:
         await self._notice_other_processes()
-        live = self._services.activity.live
+        live = self._services.runtime.live
         ours = [one for one in live.values() if one.reply.conversation == self._conversation]
         streaming = [reply for one in ours for reply in shapes.streaming(one)]
         ids = {reply.row.id for reply in streaming}
         ended, self._streaming = self._streaming - ids, ids
         stale, self._stale = self._stale, set()
-        was, self._live = self._live, (len(live), next(reversed(live), None))
+        refusal = next(reversed(self._services.runtime.activity.refusals.values()), None)
+        was, self._live = self._live, (len(live), next(reversed(live), None), refusal)
         news = _event("changed", {}) if stale != set() or was != self._live else b""
         try:
             stored = await self._load(stale if stale is None else stale - ids, ended)
@@ -133,7 +134,7 @@ class Watcher:
 
     def _update(self, reply: Reply) -> bytes:
         sent = self._sent.setdefault(reply.row.id, _Sent())
-        report = self._services.activity.rebuilds.get(reply.row.id)
+        report = self._services.runtime.activity.rebuilds.get(reply.row.id)
         heading = {**shapes.heading(reply), "repairs": report and len(report.changes)}
         texts = shapes.texts(reply, sent.prose)
         cards = [

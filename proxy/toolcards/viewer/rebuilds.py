@@ -4,7 +4,7 @@ import json
 import re
 
 from toolcards.jsontext import Json, loads
-from toolcards.runs.recording import RebuildReport
+from toolcards.runs.activity import RebuildReport
 from toolcards.viewer.diffs import diff
 
 _MOST_COMPARED_BYTES = 2_000_000

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 from toolcards.display import ToolStyle
 from toolcards.display.text import one_line
-from toolcards.jsontext import Json
+from toolcards.jsontext import Json, timestamp
 from toolcards.runs.recording import PROMPT_KEPT, Recording
 from toolcards.store.browse import MOST_COUNTED, Conversation, Reply
-from toolcards.store.rows import CardRow, timestamp
+from toolcards.store.rows import CardRow, ReplyRow
 from toolcards.viewer.prose import Prose
 
 Styles = Mapping[str, ToolStyle]
@@ -25,7 +25,13 @@ def call(row: CardRow, styles: Styles) -> Json:
         "category": display.category,
         "summary": display.summary,
         "outcome": display.result_summary,
-        "dialect": card.dialect,
+        "outcome_known": card.outcome_known,
+        "approval": card.approval,
+        "decided_by": row.decided_by,
+        "progress": card.progress,
+        "parent": card.parent,
+        "attachments": len(card.attachments),
+        "dialect": row.dialect,
         "reply_id": row.reply_id,
         "conversation": row.conversation,
         "model": row.model,
@@ -66,8 +72,22 @@ def heading(reply: Reply) -> Json:
         "error": row.error,
         "usage": row.usage,
         "started_at": timestamp(row.started_at),
-        "duration_ms": round((row.ended_at - row.started_at) * 1000) if row.ended_at else None,
+        "duration_ms": _since_start(row, row.ended_at),
+        "first_byte_ms": _since_start(row, row.first_byte_at),
+        "last_byte_ms": _since_start(row, row.last_byte_at),
+        "finish_reason": row.finish_reason,
+        "refusal": row.refusal,
+        "reasoning": row.reasoning,
+        "sources": row.sources,
+        "upstream": row.upstream,
+        "session": row.session,
+        "session_origin": row.session_origin,
+        "session_turn": row.session_turn,
     }
+
+
+def _since_start(row: ReplyRow, moment: float | None) -> int | None:
+    return round((moment - row.started_at) * 1000) if moment else None
 
 
 def whole(reply: Reply, styles: Styles) -> Json:
@@ -80,6 +100,7 @@ def streaming(recording: Recording) -> list[Reply]:
     found = []
     for choice in recording.pipeline.choices:
         row = recording.so_far(choice)
+        row.last_byte_at = recording.last_byte_at or row.started_at
         cards = [card for card in recording.cards.values() if card.reply_id == row.id]
         found.append(Reply(row, [card.card.anchor for card in cards], cards))
     return found

@@ -38,12 +38,12 @@ addEventListener("pageshow", ({ persisted }) => {
   if (persisted && token !== (sessionStorage.getItem(STORED) ?? "")) location.reload();
 });
 
-export async function request(route, parameters = {}, signal = undefined) {
+export async function request(route, parameters = {}, signal = undefined, method = "GET") {
   const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value));
   for (;;) {
     const sent = token;
     const headers = sent ? { authorization: `Bearer ${sent}` } : {};
-    const response = await fetch(`api/${route}?${query}`, { headers, signal });
+    const response = await fetch(`api/${route}?${query}`, { method, headers, signal });
     if (response.ok) return response;
     if (response.status !== 401) throw await failure(response);
     if (sent === token) await askForToken();
@@ -51,6 +51,8 @@ export async function request(route, parameters = {}, signal = undefined) {
 }
 
 export const get = async (...args) => (await request(...args)).json();
+
+export const post = (route, parameters) => request(route, parameters, undefined, "POST");
 
 export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 

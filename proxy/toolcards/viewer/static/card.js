@@ -2,7 +2,8 @@
 
 import { get } from "./api.js";
 import { el, fill, problem, save } from "./dom.js";
-import { badge, duration, tile } from "./format.js";
+import { Extras } from "./extras.js";
+import { callBadge, duration, tile } from "./format.js";
 import { icon } from "./icons.js";
 import { drawPanel } from "./panels.js";
 
@@ -10,6 +11,10 @@ const RANK = { pending: 0, running: 1, success: 2, error: 2, interrupted: 2 };
 const NO_RESULT = {
   pending: "Nobody has said that this call ran.",
   client: "The client runs this call. Its result comes with the client's next request.",
+  asked: "This call waits for an approval.",
+  allowed: "This call was allowed. The next reply has its outcome.",
+  denied: "This call was refused, and did not run.",
+  unknown: "The backend said only that this call ended. It may have failed.",
   running: "Waiting for the result.",
   success: "The call gave no output.",
   error: "The call failed without a message.",
@@ -33,6 +38,8 @@ export class Card {
   #version = 0;
   #loaded = 0;
   #raw = false;
+  #settled = false;
+  extras = new Extras();
 
   constructor(open) {
     this.parts = ["kind", "summary", "outcome", "took", "state"].map((name) => el(`span.${name}`));
@@ -42,10 +49,16 @@ export class Card {
     this.node.card = this;
   }
 
-  update(call) {
+  /** A reply that has ended has the last word: one that asks puts its running calls back. */
+  update(call, replyEnded) {
     const old = this.call;
-    if (old && (RANK[old.state] === 2 || RANK[call.state] < RANK[old.state])) return;
+    const behind = this.#settled || RANK[call.state] < RANK[old?.state];
+    if (old && (RANK[old.state] === 2 || (behind && !replyEnded))) return;
+    if (call.approval === "asked" && old?.decided_by) return;
+    this.#settled = replyEnded;
     this.call = call;
+    this.extras.update(call);
+    if (old && call.progress && old.state === call.state && old.summary === call.summary) return;
     this.#version++;
     const [kind, summary, outcome, took, state] = this.parts;
     Object.assign(this.node.dataset, { id: call.id, state: call.state, category: call.category });
@@ -53,7 +66,7 @@ export class Card {
     summary.textContent = summary.title = call.summary;
     outcome.textContent = outcome.title = call.outcome ?? "";
     took.textContent = duration(call.duration_ms);
-    fill(state, badge(call.state));
+    fill(state, callBadge(call));
     this.#want();
   }
 
@@ -80,8 +93,7 @@ export class Card {
   }
 
   #draw({ card, panels, input }) {
-    const why =
-      NO_RESULT[card.state === "pending" && card.dialect === "client" ? "client" : card.state];
+    const why = NO_RESULT[missing(card)];
     const drawn = el(
       "div.panels",
       panels.map((panel, at) => this.#panel(panel, at)),
@@ -126,6 +138,12 @@ export class Card {
     }
     return node;
   }
+}
+
+function missing({ state, dialect, approval, outcome_known: known }) {
+  if (known === false) return "unknown";
+  if (state !== "pending") return state;
+  return dialect === "client" ? "client" : (approval ?? state);
 }
 
 function rawView(card, input) {

@@ -3,6 +3,7 @@
 import { events } from "./api.js";
 import { $ } from "./dom.js";
 import { failure } from "./errors.js";
+import { answering } from "./extras.js";
 import { isOwn, keepPrompt, newConversation, restore } from "./history.js";
 import { askForKey, authorization, chooseModel, listModels, model } from "./models.js";
 import { go } from "./place.js";
@@ -70,26 +71,36 @@ form.onsubmit = async (event) => {
   if (shown.stop || !content.trim()) return;
   shown.draft = "";
   const chat = isOwn(shown.id) ? shown : Object.assign(chatOf(newConversation()), { messages: [] });
-  Object.assign(chat, { model: model(), problem: null, stop: new AbortController() });
   if (chat !== shown) {
     thread.expect(chat.id);
     go({ conversation: chat.id });
   }
+  await converse(chat, content).catch((error) => {
+    chat.problem = error;
+    chat.draft ||= content;
+    draw();
+  });
+};
+
+async function converse(chat, content) {
+  Object.assign(chat, { model: model(), problem: null, stop: new AbortController() });
   thread.follow();
   draw();
   try {
     await send(chat, content);
   } catch (error) {
-    if (!chat.stop.signal.aborted) {
-      chat.problem = error;
-      chat.draft ||= content;
-      if (error.status === 401) askForKey();
-      if (error.status >= 500) listModels();
-    }
+    if (chat.stop.signal.aborted) return;
+    if (error.status === 401) askForKey();
+    if (error.status >= 500) listModels();
+    throw error;
+  } finally {
+    chat.stop = null;
+    draw();
   }
-  chat.stop = null;
-  draw();
-};
+}
+
+answering.inChat = (conversation, answer) =>
+  isOwn(conversation) ? converse(chatOf(conversation), answer) : null;
 
 /** Send and Stop take each other's place, so the second click of a double click is for neither. */
 function isSecondClick({ detail, timeStamp }) {

@@ -44,6 +44,13 @@ export function badge(state, word = STATES[state]) {
   return el("span.badge", { "data-state": state, title: word }, icon(state), el("span", word));
 }
 
+/** A success that nobody saw is not green. */
+export function callBadge({ state, approval, outcome_known: known }) {
+  if (state === "success" && !known) return badge("ended", "Ended");
+  if (state !== "pending" || !approval) return badge(state);
+  return badge(state, { asked: "Waiting", allowed: "Allowed", denied: "Refused" }[approval]);
+}
+
 export function tile(category) {
   const attributes = {
     "data-category": category,

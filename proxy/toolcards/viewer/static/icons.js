@@ -15,6 +15,7 @@ const PATHS = {
   success: `${RING}M5.25 8.25l2 2 3.5-4.25`,
   error: `${RING}M5.75 5.75l4.5 4.5M10.25 5.75l-4.5 4.5`,
   interrupted: `${RING}M6.5 5.75v4.5M9.5 5.75v4.5`,
+  ended: `${RING}M5.25 8h5.5`,
   active: `${RING}M5 8h6M8.75 5.5L11 8l-2.25 2.5`,
   chevron: "M6 4l4 4-4 4",
   unfold: "M5 5.5l3-3 3 3M5 10.5l3 3 3-3",

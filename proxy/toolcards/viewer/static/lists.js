@@ -2,7 +2,7 @@
 
 import { get, pause } from "./api.js";
 import { $, arrange, el, fill, problem } from "./dom.js";
-import { badge, counted, duration, tile, time } from "./format.js";
+import { badge, callBadge, counted, duration, tile, time } from "./format.js";
 import { FILTERS, address } from "./place.js";
 
 const PAGE = 30;
@@ -134,7 +134,7 @@ function drawCall(call) {
   const content = [
     tile(call.category),
     el("span.name", { title: call.summary }, call.summary),
-    badge(call.state),
+    callBadge(call),
     el(
       "span.facts",
       el("span.cut", call.name),

@@ -8,6 +8,7 @@ import { icon } from "./icons.js";
 import "./keys.js";
 import { calls, conversations } from "./lists.js";
 import { amend, filters, go, place } from "./place.js";
+import { loadRefusals } from "./refusals.js";
 import { thread } from "./thread.js";
 
 const THEME = "toolcards-theme";
@@ -58,6 +59,7 @@ function show() {
 
 thread.onchange = () => adoptModel(thread.model);
 conversations.onload = () => {
+  loadRefusals();
   const [newest] = conversations.items;
   if (!chosen && newest && !isWriting())
     amend({ conversation: newest.id, reply: newest.hit }, { replace: true });
