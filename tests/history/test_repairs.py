@@ -42,7 +42,6 @@ def test_any_mangled_history_comes_out_valid_and_the_same_each_time(data):
         [calling(call("a")), user("x")],
         [result("a")],
         [calling(call("a"), call("a")), result("a"), result("a")],
-        [calling(call("a")), result("a"), user("x")],
         [user("x"), calling()],
     ],
 )
@@ -74,7 +73,6 @@ def test_a_call_without_a_result_gets_an_error_and_a_late_result_moves_up():
         calling(call("a"), call("b")),
         result("a", f"Error: {INTERRUPTED}"),
         result("b"),
-        assistant("(No reply followed these results.)"),
         user("x"),
     ]
 

@@ -115,6 +115,7 @@ def test_ag_ui_settings_context_and_roles():
         "model": "m",
         "messages": [*system, user("Hi")],
         "stream": True,
+        "stream_options": {"include_usage": True},
         "temperature": 0.5,
     }
 

@@ -18,7 +18,8 @@ def check_chat(messages, short_ids=False):
             waiting.remove(message["tool_call_id"])
             continue
         assert not waiting, "a call without its result"
-        assert (previous.get("role"), message["role"]) != ("tool", "user"), "user after tool"
+        after_tool = (previous.get("role"), message["role"]) == ("tool", "user")
+        assert not (short_ids and after_tool), "user after tool, which Mistral refuses"
         assert message.get("tool_calls") != [], "empty tool_calls"
         if message["role"] == "assistant" and not message.get("tool_calls"):
             assert message["content"] is not None, "no content"
@@ -56,7 +57,7 @@ def check_blocks(body):
         for call in calls:
             assert re.fullmatch(r"[a-zA-Z0-9_-]+", call["id"])
             assert call["id"] not in used, "an id twice"
-            assert NAME.fullmatch(call["name"])
+            assert re.fullmatch(r"[a-zA-Z0-9_-]{1,128}", call["name"])
             assert isinstance(call["input"], dict)
             used.add(call["id"])
         waiting = [call["id"] for call in calls]

@@ -1,19 +1,16 @@
 """What a run needs of a backend, whatever its transport and protocol."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
-from msgspec.structs import replace
-
+from toolcards.backends.scrubber import Scrubber
 from toolcards.jsontext import Json
 from toolcards.model.caller import Caller
 from toolcards.model.events import Event, Failure
 from toolcards.protocols.api import Api, Outgoing
 from toolcards.protocols.upstream import Upstream
-
-_SHORTEST_KEY = 6  # a shorter one is a placeholder, and would match ordinary words
 
 
 class Sink(Protocol):
@@ -58,11 +55,11 @@ class SessionLostError(Exception):
 
 
 class Backend(ABC):
-    def __init__(self, settings: Upstream, api: Api, secrets: Iterable[str] = ()) -> None:
+    def __init__(self, settings: Upstream, api: Api, scrubber: Scrubber) -> None:
         self.settings = settings
         self.api = api
         self.rules = api.rules(settings)
-        self._secrets = tuple(secrets)
+        self.scrubber = scrubber
 
     @abstractmethod
     async def run(self, outgoing: Outgoing, caller: Caller, sink: Sink) -> None:
@@ -77,24 +74,3 @@ class Backend(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
-
-    def scrub(self, said: bytes, *others: str) -> bytes:
-        """An upstream's error may quote the key that it refuses, or the URL with its query."""
-        for secret in (*self._secrets, *others):
-            if len(secret) >= _SHORTEST_KEY:
-                said = said.replace(secret.encode(), b"[key]")
-        return said
-
-    def scrub_failure(self, failure: Failure, *others: str) -> Failure:
-        def scrubbed(value: Any) -> Any:
-            if isinstance(value, str):
-                spelled = value.encode(errors="surrogatepass")
-                return self.scrub(spelled, *others).decode(errors="surrogatepass")
-            if isinstance(value, dict):
-                return {scrubbed(key): scrubbed(item) for key, item in value.items()}
-            return list(map(scrubbed, value)) if isinstance(value, list) else value
-
-        if response := failure.response:
-            body = self.scrub(response.body, *others)
-            response = replace(response, body=body, headers=scrubbed(response.headers))
-        return Failure(failure.code, scrubbed(failure.message), scrubbed(failure.body), response)

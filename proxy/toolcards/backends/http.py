@@ -13,6 +13,7 @@ from toolcards import markup
 from toolcards.backends.backend import Backend, Listing, SessionLostError, Sink
 from toolcards.backends.connection import BrokenResponseError, ClosedError, Connection
 from toolcards.backends.pool import Pool, UnreachableError
+from toolcards.backends.scrubber import Scrubber
 from toolcards.model.caller import Caller
 from toolcards.model.events import ErrorResponse, Failure
 from toolcards.model.limits import Limits
@@ -24,9 +25,12 @@ from toolcards.protocols.upstream import Upstream
 # A page from an upstream must not run as the proxy's own, which is the viewer's origin.
 SANDBOX = {"content-security-policy": "sandbox"}
 _FORWARDED = ("traceparent", "tracestate", "user-agent")
-_ACCOUNT_HEADERS = ("openai-organization", "openai-project")
+# These name something of the key's owner, so they go only with the caller's own key.
+_ACCOUNT_HEADERS = ("openai-organization", "openai-project", "x-hermes-session-id")
+_SECRET_PARAMETER = re.compile(r"key|token|secret|sig|code", re.IGNORECASE)
 _RETURNED = re.compile(
     r"retry-after(-ms)?|x-should-retry|request-id|www-authenticate|(x|anthropic)-ratelimit-.*"
+    r"|x-(\w+-)?session-id"
 )
 # After these an agent may have run. A 503 or 529 says that the request was turned away.
 _MAY_HAVE_RUN = (408, 500, 502, 504)
@@ -47,8 +51,11 @@ class HttpBackend(Backend):
         client: aiohttp.ClientSession,
     ) -> None:
         self._base = base = URL(settings.url)
-        super().__init__(settings, api, (key, base.raw_query_string, *base.query.values()))
+        in_url = [value for name, value in base.query.items() if _SECRET_PARAMETER.search(name)]
+        scrubber = Scrubber([key, *in_url], [base.raw_query_string, *base.query.values()])
+        super().__init__(settings, api, scrubber)
         self._key = key
+        self._session_header = settings.session_header.lower()
         self._limits = limits
         self._client = client
         self._grammar = markup.grammar(settings.dialects)
@@ -94,9 +101,10 @@ class HttpBackend(Backend):
                 body = await read_some(response, self._limits.frame_bytes)
         except (aiohttp.ClientError, TimeoutError) as error:
             return Listing(0, self.unreachable(error).encode(), {}, None)
+        body = self.scrubber.reply(body)
         models = self.api.load_models(body) if response.status == 200 else None
         headers = {**self.returned(response.headers), "content-type": response.content_type}
-        body = body if models is not None else self.scrub(body)
+        body = body if models is not None else self.scrubber.error(body)
         return Listing(response.status, body, headers, models)
 
     async def close(self) -> None:
@@ -115,9 +123,15 @@ class HttpBackend(Backend):
         )
 
     def returned(self, headers: Mapping[str, str]) -> dict[str, str]:
-        """The upstream's headers that tell a client when and whether to ask again."""
-        pairs = ((name.lower(), value) for name, value in headers.items())
-        return {name: value for name, value in pairs if _RETURNED.fullmatch(name)}
+        """The upstream's headers that name its session or request, or say when to ask again."""
+        kept = {}
+        for name, value in headers.items():
+            name = name.lower()
+            if name == "x-request-id":  # the response has the proxy's own under this name
+                kept["x-upstream-request-id"] = value
+            elif name == self._session_header or _RETURNED.fullmatch(name):
+                kept[name] = value
+        return kept
 
     def unreachable(self, error: BaseException | None) -> str:
         """Says what went wrong without the URL, whose query may hold a secret."""
@@ -146,7 +160,10 @@ class HttpBackend(Backend):
         headers = {"accept-encoding": "identity", "user-agent": "toolcards"}
         headers.update(self.api.default_headers)
         headers.update((n, caller.headers[n]) for n in self._forwarded if n in caller.headers)
-        headers.update(self.api.key_headers(caller, self._key))
+        if self._key and (name := self.settings.key_header.lower()):
+            headers[name] = f"Bearer {self._key}" if name == "authorization" else self._key
+        else:
+            headers.update(self.api.key_headers(caller, self._key))
         return headers
 
     async def _post(self, connection: Connection, outgoing: Outgoing, caller: Caller) -> None:
@@ -172,13 +189,19 @@ class HttpBackend(Backend):
         if status >= 300:
             return invalid(f"a redirect ({status}), which is not followed. Check its URL")
         sink.accepted(self.returned(connection.headers))
-        send, feed = sink.send, decoder.feed
+        send, feed, scrubber = sink.send, decoder.feed, self.scrubber.stream()
+
+        def take(data: bytes) -> bool:
+            return send(feed(scrubber.feed(data) if scrubber else data))
+
         paused = not send(decoder.open(kind))
         while not decoder.ended:
             if paused:
                 await sink.drain()
-            if not (paused := await connection.pump(lambda data: send(feed(data)))):
+            if not (paused := await connection.pump(take)):
                 break
+        if scrubber and scrubber.held:
+            send(feed(scrubber.held))
         return None
 
     async def _read_error(self, connection: Connection, kind: str, sink: Sink) -> Failure:

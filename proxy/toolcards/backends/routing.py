@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 import aiohttp
@@ -19,6 +20,7 @@ from toolcards.protocols.registry import APIS
 from toolcards.protocols.upstream import Upstream
 
 _REDISCOVER_SECONDS = 5.0
+_STALE_SECONDS = 60.0
 
 
 def new_session(config: Config) -> aiohttp.ClientSession:
@@ -43,6 +45,7 @@ class Backends:
         self.all = [_backend(upstream, config, keys, client) for upstream in config.upstreams]
         self._open = [backend for backend in self.all if not backend.settings.models]
         self._discovered: dict[str, Backend] = {}
+        self._refresh: asyncio.Task[object] | None = None
         self._discovered_at = -_REDISCOVER_SECONDS
 
     @property
@@ -63,19 +66,34 @@ class Backends:
             known = ", ".join(p for backend in self.all for p in backend.settings.models)
             message = f"No upstream serves this model. The configured models are: {known}."
             raise RequestError(404, "model_not_found", message)
-        recent = time.monotonic() - self._discovered_at < _REDISCOVER_SECONDS
-        if len(self._open) > 1 and model not in self._discovered and not recent:
-            await self._discover(model, caller)
+        if len(self._open) > 1:
+            age = time.monotonic() - self._discovered_at
+            if model not in self._discovered and age >= _REDISCOVER_SECONDS:
+                await self._discover(model, caller)
+            elif age >= _STALE_SECONDS and self._discovered:
+                self._discovered_at = time.monotonic() - _REDISCOVER_SECONDS
+                self._refresh = asyncio.create_task(self.models(caller))
         return self._discovered.get(model, self._open[0])
 
+    def _learn(self, listings: Mapping[Backend, Listing]) -> None:
+        """A model follows the first list that has it, unless its upstream gave none this time."""
+        owners: dict[str, Backend] = {}
+        for backend in self._open:
+            for listed in listings[backend].models or ():
+                owners.setdefault(string(listed, "id"), backend)
+        for model, backend in owners.items():
+            if listings[self._discovered.setdefault(model, backend)].models is not None:
+                self._discovered[model] = backend
+
     async def _discover(self, model: str, caller: Caller) -> None:
-        listings = await asyncio.gather(*(b.models(caller) for b in self._open))
-        unknown = []
-        for backend, listing in zip(self._open, listings, strict=True):
-            for listed in listing.models or ():
-                self._discovered.setdefault(string(listed, "id"), backend)
-            if listing.models is None and listing.status != 404:
-                unknown.append(backend.settings.name)
+        answers = await asyncio.gather(*(b.models(caller) for b in self._open))
+        listings = dict(zip(self._open, answers, strict=True))
+        self._learn(listings)
+        unknown = [
+            backend.settings.name
+            for backend, listing in listings.items()
+            if listing.models is None and listing.status != 404
+        ]
         if not unknown:
             self._discovered_at = time.monotonic()
         elif model not in self._discovered:  # a guess could send the chat and its key astray
@@ -88,6 +106,7 @@ class Backends:
     async def models(self, caller: Caller) -> tuple[list[Json], list[Listing]]:
         """Every model that can be reached, once each, and what each upstream answered."""
         listings = await asyncio.gather(*(b.models(caller) for b in self.all))
+        self._learn(dict(zip(self.all, listings, strict=True)))
         merged: dict[str, Json] = {}
         for backend, listing in zip(self.all, listings, strict=True):
             named = [{"id": m} for m in backend.settings.models if not set(m) & set("*?[")]

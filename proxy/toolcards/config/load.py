@@ -109,7 +109,11 @@ def _check_upstream(upstream: Json, where: str) -> None:
     _check_api(upstream.get("api"), f"{where}.api")
     _check_dialects(upstream.get("dialects", ()), f"{where}.dialects")
     _check_variable(upstream.get("key_env", ""), f"{where}.key_env")
-    for header in (upstream.get("session_header"), *upstream.get("forward_headers", ())):
+    for header in (
+        upstream.get("session_header"),
+        upstream.get("key_header"),
+        *upstream.get("forward_headers", ()),
+    ):
         if header and not _HEADER.fullmatch(header):
             raise ConfigError(f"{where}: {header!r} is not a header name, such as X-Session-Id.")
 

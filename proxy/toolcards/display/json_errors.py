@@ -9,6 +9,8 @@ from toolcards.display.text import as_text
 
 CUT_MARK = "…"
 MAX_CUT_SCAN = 8192
+# With the second, Hermes says that it did not run a command.
+_FAILED_STATUSES = ("error", "pending_approval")
 
 
 class _Report(msgspec.Struct):
@@ -18,6 +20,12 @@ class _Report(msgspec.Struct):
     status: Any = None
     success: Any = None
     message: Any = None
+    output: Any = None
+    stderr: Any = None
+    exit_code: Any = None
+    returncode: Any = None
+    exit_code_camel: Any = msgspec.field(default=None, name="exitCode")
+    is_error_snake: Any = msgspec.field(default=None, name="is_error")
     is_error: Any = msgspec.field(default=None, name="isError")
 
 
@@ -26,9 +34,10 @@ _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]')
 _FAILED_FIELD = re.compile(
     r"""
       "error" \s*+:\s*+ (?: "(?P<reason>(?:[^"\\]++|\\.)++) | [{[]\s*+[^]}] | t | -?[1-9] )
-    | "status" \s*+:\s*+ "error"
+    | "status" \s*+:\s*+ "(?:error|pending_approval)"
+    | "(?:exit_code|exitCode|returncode)" \s*+:\s*+ -?[1-9]
     | "success" \s*+:\s*+ f
-    | "isError" \s*+:\s*+ t
+    | "(?:isError|is_error)" \s*+:\s*+ t
     """,
     re.VERBOSE,
 )
@@ -43,8 +52,13 @@ def json_error(result: str) -> str | None:
     if report.error:
         nested = report.error.get("message") if isinstance(report.error, dict) else None
         return as_text(nested or (report.message if report.error is True else report.error))
-    if report.status == "error" or report.success is False or report.is_error is True:
+    flagged = report.success is False or report.is_error is True or report.is_error_snake is True
+    if flagged or report.status in _FAILED_STATUSES:
         return as_text(report.message)
+    codes = report.exit_code, report.exit_code_camel, report.returncode
+    if code := next((code for code in codes if type(code) is int and code), None):
+        said = as_text(report.stderr or report.output).strip()
+        return said.rpartition("\n")[2] or f"Exit code {code}"
     return None
 
 

@@ -86,6 +86,8 @@ class Rebuild:
         opening = takewhile(lambda i: isinstance(i, Reply) or i.role != "user", self._found)
         self._trimmed = sum(isinstance(item, Reply) for item in opening)
         self.fingerprints = Counter(self._in_order)
+        # By fingerprint, the hash of each reply's text alone.
+        self.texts = {reply.fingerprint: reply.shown for reply in replies}
         calls = (call for reply in replies for call in reply.answer.calls)
         self.card_ids = {call.id for call in calls if call.runner == "backend"}
 
@@ -100,7 +102,7 @@ class Rebuild:
         last = next((entry for entry in reversed(entries) if isinstance(entry.turn, Answer)), None)
         turns = [entry.turn for entry in entries]
         history = History(
-            make_steps(turns, self._rules, changes),
+            make_steps(turns, self._rules, changes, {tool.name for tool in request.tools}),
             changes,
             prompt,
             request.conversation or recalled.conversation,
@@ -126,6 +128,7 @@ class Rebuild:
                 stored
                 and (stored.asked or count == len(self._in_order))
                 and stored.shown == item.shown
+                and (stored.fingerprint == item.fingerprint or count <= self._trimmed)
                 and descends_from(stored, self._in_order[self._trimmed : count - 1])
             )
             yield Entry(turn, stored, unedited)

@@ -50,8 +50,6 @@ class Recalled:
     finished: dict[str, tuple[str, Card]] = field(default_factory=dict)
     # For each of the turns, the stored reply that it was recognised as, if any.
     stored: list[Remembered | None] = field(default_factory=list)
-    # The last reply as it is stored, if it was recognised and has not been edited.
-    last: Remembered | None = None
 
 
 def prompt_text(turns: Sequence[Turn | Reply]) -> str:
@@ -123,7 +121,12 @@ class Recaller:
         self._log = log
         self._by_card: dict[str, tuple[Remembered, Card]] = {}
         self._by_fingerprint: defaultdict[str, list[Remembered]] = defaultdict(list)
+        # The replies of the request's own conversation that said something and made no call for it.
+        self._by_text: defaultdict[str, list[Remembered]] = defaultdict(list)
         for reply in stored:
+            by_backend = all(card.runner == "backend" for card in reply.cards)
+            if reply.conversation == request.conversation and reply.text.strip() and by_backend:
+                self._by_text[reply.shown].append(reply)
             self._by_fingerprint[reply.fingerprint].append(reply)
             self._by_card.update((card.id, (reply, card)) for card in reply.cards)
         # Replies of other conversations count only for want of its own, as in a forked chat.
@@ -139,7 +142,6 @@ class Recaller:
                 recalled.stored.append(None)
                 continue
             answer, stored = item.answer, self._match(item, times[item.fingerprint])
-            recalled.last = stored if stored and stored.shown == item.shown else None
             if stored:
                 recalled.conversation = stored.conversation
                 done = self._complete_client_calls(answer, stored)
@@ -148,9 +150,21 @@ class Recaller:
                 parts = self._restored(item, stored)
             else:
                 parts = self._as_sent(answer, scan=not stored)
-            recalled.turns.append(replace(answer, parts=parts))
+            recalled.turns.append(self._with_origin(replace(answer, parts=parts), stored))
             recalled.stored.append(stored)
         return recalled
+
+    def _with_origin(self, answer: Answer, stored: Remembered | None) -> Answer:
+        if not (stored and stored.upstream):
+            return answer
+        answer.own = stored.upstream == self._rules.upstream
+        if answer.own and self._rules.blocks_are_fields:
+            kept = (one.block for one in stored.blocks if one.api == self._rules.api)
+            sent = answer.extra if self._protocol == self._rules.api else {}
+            answer.restored = {k: v for block in kept for k, v in block.items() if not sent.get(k)}
+            if answer.restored:
+                self._log.append(Change("restored", f"Put back {', '.join(answer.restored)}."))
+        return answer
 
     def _match(self, reply: Reply, times: int) -> Remembered | None:
         """`times` is how often the request has this fingerprint."""
@@ -160,7 +174,8 @@ class Recaller:
             return next(iter(owners.values())) if len(owners) == 1 else None
         if any(call.runner == "backend" for call in reply.answer.calls):
             return None  # its cards are somebody else's, or were pruned
-        alike = self._by_fingerprint.get(reply.fingerprint, [])
+        # A client may have put something before the prompt for that turn alone.
+        alike = self._by_fingerprint.get(reply.fingerprint) or self._by_text.get(reply.shown, [])
         if len(alike) == times > 1 and all(one.alike in (1, times) for one in alike):
             return alike[reply.repeat]  # each time that it was said is there, so the order tells
         ambiguous = len({one.digest for one in alike}) != 1 or any(one.varied for one in alike)
@@ -190,7 +205,7 @@ class Recaller:
         blocks = [
             (kept, replace(self._rules.load_block(kept.block), context=stored.context))
             for kept in stored.blocks
-            if kept.api == self._rules.api
+            if kept.api == self._rules.api and not self._rules.blocks_are_fields
         ]
         if not cards and not blocks:
             return answer.parts

@@ -6,7 +6,7 @@ a valid name, and an id that is valid and unique.
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, replace
 
 from toolcards.history.memory import hash_of
@@ -18,6 +18,8 @@ from toolcards.model.turns import Answer, Call, Change, Mode, Opaque, Part, Resu
 SHORT_ID = re.compile(r"[a-zA-Z0-9]{9}")
 _NOT_IN_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 _LONGEST_NAME = 64
+# Gateways put Gemini's signature into the id, and need it back.
+_SIGNED_ID = "__thought__"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Rules:
     """What one upstream asks of a history."""
 
     api: str
+    upstream: str
     mode: Mode
     dialects: tuple[str, ...]
     valid_id: re.Pattern[str]
@@ -32,10 +35,16 @@ class Rules:
     load_block: Callable[[Json], Opaque] = Opaque
     # Whether the calls that its provider ran go back as the blocks that they came in.
     takes_call_blocks: bool = False
+    # Whether such a block holds fields of the message, and is no part of its content.
+    blocks_are_fields: bool = False
+    longest_name: int = _LONGEST_NAME
 
 
-def make_steps(turns: list[Turn], rules: Rules, log: list[Change]) -> list[Turn]:
-    repairer = _Repairer(rules, log)
+def make_steps(
+    turns: list[Turn], rules: Rules, log: list[Change], declared: Container[str] = ()
+) -> list[Turn]:
+    """`declared` holds the names of the request's tools."""
+    repairer = _Repairer(rules, log, declared)
     whole = _whole_provider_calls(turns) if rules.takes_call_blocks else set()
     steps: list[Turn] = []
     for turn in turns:
@@ -44,9 +53,16 @@ def make_steps(turns: list[Turn], rules: Rules, log: list[Change]) -> list[Turn]
             continue
         groups = list(_split(_apply_mode(turn.parts, rules, log, whole), log))
         for parts in groups:
-            step = Answer([repairer.repair(p) if isinstance(p, Call) else p for p in parts])
+            step = Answer(
+                [repairer.repair(p, turn.own) if isinstance(p, Call) else p for p in parts]
+            )
+            step.own = turn.own
             if step.calls or parts is groups[-1]:  # DeepSeek wants its reasoning on each tool turn
-                step.extra, step.reasoning = turn.extra, turn.reasoning
+                step.extra, step.reasoning, step.restored = (
+                    turn.extra,
+                    turn.reasoning,
+                    turn.restored,
+                )
             steps.append(step)
     return steps
 
@@ -161,24 +177,33 @@ def _is_blank(part: Part | None) -> bool:
 class _Repairer:
     """Ids are handed out in order, so a step never changes when the conversation grows."""
 
-    def __init__(self, rules: Rules, log: list[Change]) -> None:
-        self._valid_id = rules.valid_id
+    def __init__(self, rules: Rules, log: list[Change], declared: Container[str]) -> None:
+        self._rules = rules
+        self._declared = declared
         self._log = log
         self._used: set[str] = set()
         self._made: Counter[str] = Counter()
 
-    def repair(self, sent: Call) -> Call:
+    def repair(self, sent: Call, own: bool | None) -> Call:
+        """What the upstream issued itself, which `own` says, it takes back."""
         call, label = replace(sent), sent.id or sent.name
         if call.result is None:
             self._note(call, Change("missing_result", f"Gave {label} an error result."))
             call.result = Result("", INTERRUPTED, failed=True)
         if call.card and call.card.runner == "client":
             call.extra = {**call.card.extra, **call.extra}
-        name = _NOT_IN_NAME.sub("_", call.name)[:_LONGEST_NAME] or "tool"
-        if name != call.name and call.extra.get("type", "function") in ("function", None):
+        by_client = call.runner == "client"
+        longest = self._rules.longest_name if by_client else _LONGEST_NAME
+        name = _NOT_IN_NAME.sub("_", call.name)[:longest] or "tool"
+        is_function = call.extra.get("type", "function") in ("function", None)
+        if name != call.name and is_function and not (call.name and call.name in self._declared):
             self._note(call, Change("name", f"Renamed the tool of {label} to {name}."))
             call.name = name
-        if call.id in self._used or not self._valid_id.fullmatch(call.id):
+        issued = by_client and call.id and (own or (own is None and _SIGNED_ID in call.id))
+        valid = self._rules.valid_id.fullmatch(call.id) or (
+            issued and self._rules.valid_id is not SHORT_ID
+        )
+        if call.id in self._used or not valid:
             call.id = self._new_id(call)
             self._note(call, Change("id", f"Gave {label} the id {call.id}."))
         self._used.add(call.id)

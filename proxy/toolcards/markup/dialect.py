@@ -21,6 +21,8 @@ class Form:
     first_column: bool = False
     # A character that is dropped for as long as it repeats after the markup.
     trailer: str = ""
+    # Whether a model writes it, and so may draft it while it thinks.
+    drafted: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,30 @@ class Dialect:
     event: Callable[[str, Json], CallUpdate | None] | None = None
 
 
+def _thought_tag(tag: str, *, own_line: bool) -> tuple[str, Form]:
+    def read(cursor: Cursor) -> Reading[None]:
+        yield from cursor.expect(tag)
+
+    return "", Form(tag, read, own_line=own_line)
+
+
+# These stay text. Between them, a form that may be drafted is text too.
+THOUGHT_START = _thought_tag("<think>", own_line=True)
+THOUGHT_END = _thought_tag("</think>", own_line=False)
+
+
 class Grammar:
     """A set of dialects, compiled once and shared by every reply."""
 
     def __init__(self, dialects: Iterable[Dialect]) -> None:
         self.dialects = tuple(dialects)
         self.forms = [(dialect.name, form) for dialect in self.dialects for form in dialect.forms]
+        self.forms_in_thought = [*(one for one in self.forms if not one[1].drafted), THOUGHT_END]
+        if any(form.drafted for _, form in self.forms):
+            self.forms.append(THOUGHT_START)
         self.injected = [dialect.injected for dialect in self.dialects if dialect.injected]
         self.events = [dialect.event for dialect in self.dialects if dialect.event]
-        openers = sorted({form.opener for _, form in self.forms})
+        openers = sorted({form.opener for _, form in (*self.forms, *self.forms_in_thought)})
         # An opener, or the beginning of one where the text runs out.
         self.opener = re.compile("|".join(map(_whole_or_cut, openers)) or "(?!)")
         # Any character that could open markup or change the Markdown context.

@@ -36,4 +36,4 @@ def _write(card: Card, number: int) -> str:
     return f"```json\n{as_text({'tool_call': fields_of(card)})}\n```"
 
 
-DIALECT = Dialect(NAME, (Form("```", _read, own_line=True, trailer="`"),), _write)
+DIALECT = Dialect(NAME, (Form("```", _read, own_line=True, drafted=True, trailer="`"),), _write)

@@ -24,4 +24,4 @@ def _write(card: Card, number: int) -> str:
     return f"<tool>{as_text(fields_of(card))}</tool>"
 
 
-DIALECT = Dialect(NAME, (Form("<tool>", _read),), _write)
+DIALECT = Dialect(NAME, (Form("<tool>", _read, drafted=True),), _write)

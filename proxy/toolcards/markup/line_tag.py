@@ -61,4 +61,4 @@ def _spell(value: Any) -> str:
     return value if isinstance(value, str) and _WORD.fullmatch(value) else dumps(value).decode()
 
 
-DIALECT = Dialect(NAME, (Form("<tool>", _read),), _write)
+DIALECT = Dialect(NAME, (Form("<tool>", _read, drafted=True),), _write)

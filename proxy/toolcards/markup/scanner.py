@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from toolcards.markup.code import CodeTracker, Span
 from toolcards.markup.cursor import BREAK, END, Cursor, MalformedError, NotMarkupError, Reading
-from toolcards.markup.dialect import Form, Grammar
+from toolcards.markup.dialect import THOUGHT_END, THOUGHT_START, Form, Grammar
 from toolcards.model.events import CallUpdate
 
 Piece = str | CallUpdate
@@ -39,6 +39,7 @@ class Scanner:
         "_span",
         "_span_budget",
         "_start",
+        "_thinking",
         "_trailer",
         "malformed",
         "notable",
@@ -57,6 +58,7 @@ class Scanner:
         self._cursor = Cursor()
         self._out: list[Piece] = []
         self._trailer = ""
+        self._thinking = False
         # The candidate: where it starts in the cursor, its earlier deltas, and who is reading it.
         self._start = 0
         self._held: list[str] = []
@@ -137,7 +139,8 @@ class Scanner:
             self._check_span()
         self._start = start
         self._broken = None
-        self._forms = iter(() if code.in_fence else self._grammar.forms)
+        forms = self._grammar.forms_in_thought if self._thinking else self._grammar.forms
+        self._forms = iter(() if code.in_fence else forms)
         self._next_form()
         return True
 
@@ -189,6 +192,10 @@ class Scanner:
     def _accept(self, form: Form, update: CallUpdate | None) -> None:
         raw = "".join([*self._held, self._cursor.text[self._start : self._cursor.pos]])
         self._held, self._held_size, self._attempt = [], 0, None
+        if form is THOUGHT_START[1] or form is THOUGHT_END[1]:
+            self._thinking = form is THOUGHT_START[1] and not self._code.span
+            self._text(raw)
+            return
         self._trailer = form.trailer
         if form.own_line:
             self._code.end_paragraph()

@@ -6,12 +6,14 @@ KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 
 
 class Caller:
-    __slots__ = ("headers", "key", "keys", "request_id")
+    __slots__ = ("headers", "key", "keys", "protocol", "request_id")
 
     def __init__(self, headers: Mapping[str, str], request_id: str = "") -> None:
         """Header names are in lower case."""
         self.headers = headers
         self.request_id = request_id
+        # The protocol of the route that it asked, once that is known.
+        self.protocol = ""
         scheme, _, token = headers.get("authorization", "").partition(" ")
         bearer = token.strip() if scheme.lower() == "bearer" else f"{scheme} {token}".strip()
         sent = headers.get("x-api-key"), bearer, headers.get("api-key")

@@ -25,6 +25,8 @@ class Start(Struct, frozen=True):
     id: str = ""
     model: str = ""
     original: Json = field(default_factory=dict)
+    # The whole reply, if it came as one document.
+    document: Json | None = None
 
 
 class TextDelta(Struct, gc=False):
@@ -125,6 +127,8 @@ class Citation(Struct, frozen=True):
     url: str
     title: str = ""
     choice: int = 0
+    # How much of the text just before it is what it supports.
+    chars: int = 0
 
 
 class Usage(Struct, frozen=True, kw_only=True):
@@ -201,6 +205,8 @@ class Failure(Struct, frozen=True):
     message: str
     body: Json | None = None
     response: ErrorResponse | None = None
+    # The HTTP status that the error in a stream stands for, if it says so.
+    status: int | None = None
 
 
 class End(Struct, frozen=True):
@@ -213,6 +219,11 @@ class End(Struct, frozen=True):
     reason: str | None = None
     failure: Failure | None = None
     tail: tuple[Original, ...] = ()
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether calls for the client may be incomplete, and so must not be run."""
+        return bool(self.failure) or self.reason in ("length", "content_filter")
 
 
 Event = (

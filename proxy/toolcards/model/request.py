@@ -73,6 +73,7 @@ class Tool:
     description: str = ""
     schema: Json | None = None
     original: Json = field(default_factory=dict)
+    strict: bool = False
 
 
 @dataclass
@@ -86,15 +87,20 @@ class Settings:
     reasoning_effort: Any = None
     # The JSON schema that the reply must follow.
     schema: Any = None
+    json_object: bool = False
     # "auto", "none" or "required", and the one tool that is required, if any.
     tool_choice: str = ""
     required_tool: str = ""
+    # The only tools that may be called, if the client has narrowed them.
+    allowed_tools: list[str] | None = None
     parallel_calls: bool = True
     choices: Any = 1
     # The end user, as the body names them.
     user: str = ""
     # Whether the reply has to carry token counts although the client did not ask for them.
     needs_usage: bool = False
+    # The fields that ask for something which only the client's own protocol can give.
+    untranslatable: list[str] = field(default_factory=list)
     # The body's other fields, among which an upstream may find settings of its own.
     extra: Json = field(default_factory=dict)
 
@@ -112,6 +118,8 @@ class Request:
     task: bool = False
     # Whether the client always sends the whole chat. Others may send only the new message.
     whole_chat: bool = False
+    # Whether a call of a tool that the client did not offer is to be shown as a card.
+    others_are_cards: bool = False
     # Whether the client can send each part of a reply back in its place.
     keeps_blocks: bool = False
     # The client's protocol, the body in it, and the body's bytes if it is as it came.

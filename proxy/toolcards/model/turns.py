@@ -103,6 +103,7 @@ class Call:
     runner: Runner = "client"
     # `input` as the client spelled it, if it sent text.
     arguments: str = ""
+    function_extra: Json = field(default_factory=dict)
     card: Card | None = field(default=None, compare=False)
 
 
@@ -117,6 +118,10 @@ class Answer:
     extra: Json = field(default_factory=dict)
     # For a protocol that takes reasoning as plain text.
     reasoning: str = ""
+    # Fields that the upstream gave with this message, and that the client has lost.
+    restored: Json = field(default_factory=dict)
+    # Whether the upstream that is to get it gave it. None if the store does not say.
+    own: bool | None = field(default=None, compare=False)
 
     @property
     def text(self) -> str:

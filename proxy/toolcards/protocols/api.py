@@ -9,7 +9,7 @@ from toolcards.history.rebuild import History
 from toolcards.history.steps import SHORT_ID, Rules
 from toolcards.jsontext import Json, dumps, load_object, objects
 from toolcards.model.caller import KEY_HEADERS, Caller
-from toolcards.model.request import Request, RequestError, Tool
+from toolcards.model.request import Request, RequestError, Tool, bad_request
 from toolcards.model.session import Session
 from toolcards.model.turns import Answer, Change, Mode, Opaque, Turn
 from toolcards.protocols.decoder import Decoder, DecoderOptions, Expected
@@ -40,7 +40,8 @@ class Api(ABC):
     # The history mode of an upstream that sets none.
     history: Mode = "native"
     valid_id = re.compile(r"(?s).+")
-    takes_call_blocks = False
+    longest_name = 64
+    takes_call_blocks = blocks_are_fields = False
     # Whether a session is named in a header, which a backend that keeps none ignores. Otherwise
     # `dump_request` names it.
     session_in_header = False
@@ -54,13 +55,17 @@ class Api(ABC):
     tasks: Literal["local", "backend"] = "backend"
 
     def rules(self, upstream: Upstream) -> Rules:
+        mode = upstream.history or self.history
         return Rules(
             self.name,
-            upstream.history or self.history,
+            upstream.name,
+            mode,
             upstream.dialects,
             SHORT_ID if upstream.short_ids else self.valid_id,
             self.load_block,
-            self.takes_call_blocks,
+            self.takes_call_blocks and mode != "off",
+            self.blocks_are_fields,
+            self.longest_name,
         )
 
     def load_block(self, block: Json) -> Opaque:
@@ -136,3 +141,21 @@ def undeclared_tools(request: Request, history: History, upstream: Upstream) -> 
     if missing:
         history.changes.append(Change("declared_tools", f"Declared {', '.join(missing)}."))
     return [Tool(name, _ONLY_IN_HISTORY, NO_PARAMETERS) for name in missing]
+
+
+def refuse_untranslatable(request: Request, api: str) -> None:
+    if names := request.settings.untranslatable:
+        raise bad_request(
+            f"This model's upstream speaks `{api}`, which has nothing for `{names[0]}`."
+        )
+
+
+def offered_tools(request: Request) -> list[Tool]:
+    """The client's tools for a protocol that cannot narrow them in any other way."""
+    allowed = request.settings.allowed_tools
+    return [tool for tool in request.tools if allowed is None or tool.name in allowed]
+
+
+def streams(request: Request, upstream: Upstream) -> bool:
+    """Whether to ask for a stream. Vendors refuse one for a request that only warms the cache."""
+    return request.stream or (upstream.always_stream and request.settings.max_tokens != 0)

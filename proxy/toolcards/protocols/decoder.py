@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
 from dataclasses import dataclass
 
-from toolcards.jsontext import Json, as_text, load_object, loads, string, well_formed
+from toolcards.jsontext import Json, as_text, integer, load_object, string, well_formed
 from toolcards.markup.dialect import Grammar
 from toolcards.model.events import End, Event, Failure, Original, StreamOpened, TextDelta
 from toolcards.protocols import sse
@@ -16,6 +16,18 @@ from toolcards.protocols import sse
 _BLANK = BOM_UTF8 + b" \t\r\n"
 _FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
 _LONGEST_FIELD = max(map(len, _FIELDS))
+_STATUS_OF_ERROR = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "insufficient_quota": 429,
+    "server_is_overloaded": 503,
+    "overloaded_error": 529,
+}
 CUT = Failure("upstream_cut", "The upstream closed the connection before the reply was complete.")
 
 
@@ -27,6 +39,10 @@ class Expected:
     # The tools that the client offered to run, and the calls that the history already has.
     client_tools: frozenset[str] = frozenset()
     earlier_calls: frozenset[str] = frozenset()
+    # Whether the client speaks the upstream's protocol, and so reads its endings for itself.
+    forwarded: bool = False
+    # Whether a call of any other tool is the backend's own, on a wire that does not say.
+    others_are_cards: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,7 +108,7 @@ class Decoder(ABC):
                 return self.close(invalid(what)) if reply is None else self.read_document(reply)
             if not self._labelled_stream:
                 failure = self._not_a_reply()
-        events = self._read([frame for frame in self._frames.finish() if _is_whole(frame[1])])
+        events = self._read([frame for frame in self._frames.finish() if sse.is_whole(frame[1])])
         if self.ended:
             return events
         if self.complete and not (failure and failure.code == "internal_error"):
@@ -146,14 +162,6 @@ class Decoder(ABC):
         return Failure("frame_too_large", message)
 
 
-def _is_whole(data: bytes) -> bool:
-    """Whether a last frame lacks nothing but its blank line."""
-    try:
-        return data.strip() == sse.DONE_DATA or isinstance(loads(data), dict | list)
-    except ValueError:
-        return False
-
-
 def parse_frame(data: bytes) -> Json | None:
     """A frame's object. SSE replaces invalid UTF-8 and does not refuse it."""
     value = load_object(data)
@@ -167,4 +175,10 @@ def invalid(what: str) -> Failure:
 def reported(error: object) -> Failure:
     """The failure that an upstream's own error stands for."""
     body = error if isinstance(error, dict) else {"message": as_text(error)}
-    return Failure("upstream_error", well_formed(string(body, "message") or as_text(body)), body)
+    statuses = (
+        *(integer(body, key) for key in ("status", "status_code", "code")),
+        *(_STATUS_OF_ERROR.get(string(body, key)) for key in ("code", "type")),
+    )
+    status = next((one for one in statuses if one and 400 <= one < 600), None)
+    message = well_formed(string(body, "message") or as_text(body))
+    return Failure("upstream_error", message, body, status=status)

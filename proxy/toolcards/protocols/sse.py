@@ -4,7 +4,7 @@ import re
 from codecs import BOM_UTF8
 from typing import Any
 
-from toolcards.jsontext import Json, dumps, load_object
+from toolcards.jsontext import Json, dumps, load_object, loads
 
 MEDIA_TYPE = "text/event-stream"
 DONE_DATA = b"[DONE]"
@@ -30,6 +30,14 @@ def encode(value: Any) -> bytes:
 def data_of(frame: bytes) -> bytes:
     """The data of a frame that is one plain `data:` line."""
     return frame[len(b"data: ") :]
+
+
+def is_whole(data: bytes) -> bool:
+    """Whether a frame with this data lacks nothing but its blank line."""
+    try:
+        return data.strip() == DONE_DATA or isinstance(loads(data), dict | list)
+    except ValueError:
+        return False
 
 
 class Decoder:
@@ -84,7 +92,7 @@ class Decoder:
             elif self._size + len(line) > self._limit:
                 raise FrameTooLargeError(frames)
             else:
-                self._field(line)
+                self._field(line, frames)
         if self._size + len(self._line) > self._limit:
             raise FrameTooLargeError(frames)
         self._idle = not (self._line or self._size or self._after_cr)
@@ -94,13 +102,16 @@ class Decoder:
         """The last frame, if it lacked only its blank line. It may also have been cut short."""
         frames: list[Frame] = []
         if self._line:
-            self._field(bytes(self._line))
+            self._field(bytes(self._line), frames)
             self._line.clear()
         self._dispatch(frames)
         return frames
 
-    def _field(self, line: bytes) -> None:
+    def _field(self, line: bytes, frames: list[Frame]) -> None:
         name, _, value = line.partition(b":")
+        starts_another = name == b"data" or (name == b"event" and self._name)
+        if starts_another and len(self._data) == 1 and is_whole(self._data[0]):
+            self._dispatch(frames)  # some backends leave out the blank line between frames
         if name == b"data":
             self._data.append(value.removeprefix(b" "))
         elif name == b"event":

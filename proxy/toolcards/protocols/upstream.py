@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from toolcards.markup import DIALECTS
 from toolcards.model.turns import Mode
+from toolcards.protocols.model_rules import ModelRule, rules_of
 
 
 class Upstream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -23,6 +24,12 @@ class Upstream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     stream_usage: bool = True
     short_ids: bool = False
     declare_tools: bool = False
+    always_stream: bool = True
+    key_header: str = ""
+    model_rules: tuple[ModelRule, ...] | None = None
     tasks: Literal["local", "backend"] | None = None
     permissions: Literal["ask", "deny", "allow"] = "ask"
     on_disconnect: Literal["cancel", "finish"] = "cancel"
+
+    def rules_for(self, model: str) -> frozenset[ModelRule]:
+        return rules_of(model) if self.model_rules is None else frozenset(self.model_rules)

@@ -9,6 +9,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from toolcards.backends.backend import Backend, SessionLostError
+from toolcards.backends.scrubber import Scrubber
 from toolcards.model.caller import Caller
 from toolcards.model.events import End, Event, Failure, TextDelta
 from toolcards.model.limits import Limits
@@ -177,7 +178,7 @@ class Run:
             self.send([End(failure=self.cancelled or _INTERNAL)])
         assert self._end
         failure = self._end.failure
-        return replace(self._end, failure=failure and self._backend.scrub_failure(failure))
+        return replace(self._end, failure=failure and self._backend.scrubber.failure(failure))
 
     async def _send_requests(self) -> None:
         """A turn is one request, unless its session is lost or the policy answers for the user."""
@@ -192,5 +193,5 @@ class Run:
 
     def _stored(self, end: End) -> End:
         """The caller may be shown their own key, and the store may not have it."""
-        failure = end.failure and self._backend.scrub_failure(end.failure, *self._caller.keys)
+        failure = end.failure and Scrubber(self._caller.keys).failure(end.failure)
         return replace(end, failure=failure)

@@ -60,7 +60,7 @@ class Turn:
         store, request, rules = self.runtime.store, self.request, self.backend.rules
         rebuild = await work_on(self.received, lambda: Rebuild(request, rules, self.tenant))
         stored = await store.recall(
-            self.tenant, request.conversation, rebuild.card_ids, rebuild.fingerprints
+            self.tenant, request.conversation, rebuild.card_ids, rebuild.fingerprints, rebuild.texts
         )
         history = await work_on(self.received, lambda: rebuild.finish(stored, self.runtime.limits))
         if history.finished:

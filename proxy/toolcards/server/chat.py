@@ -72,7 +72,7 @@ class ChatRoute:
         return self.view.encoder(request, options)
 
     async def _load(self, http: Http) -> tuple[Request, bytes]:
-        config = self.services.config
+        config, http.caller.protocol = self.services.config, self.view.protocol
         body, raw = await http.json(config.limits)
         incoming = Incoming(body, raw, http.headers, http.query, config.default_model)
         request = await work_on(raw, lambda: self.view.load_request(incoming))

@@ -1,14 +1,16 @@
 """The upstream's other routes: `/models`, merged across upstreams, and all the rest unchanged."""
 
+import logging
 from collections.abc import Iterable
 from contextlib import closing
-from functools import partial
+from functools import lru_cache, partial
 from urllib.parse import unquote
 
 import aiohttp
 
 from toolcards.backends.backend import Backend
 from toolcards.backends.http import SANDBOX, HttpBackend, read_some
+from toolcards.backends.routing import Backends
 from toolcards.jsontext import load_object, string
 from toolcards.model.request import NO_RETRY, RequestError, bad_request
 from toolcards.protocols.api import Outgoing
@@ -16,6 +18,8 @@ from toolcards.protocols.view import View
 from toolcards.runs.streams import CLIENT_LEFT, Stream
 from toolcards.server.http import Http
 from toolcards.server.services import Services
+
+log = logging.getLogger("toolcards")
 
 _SENT = ("content-type", "accept")
 _RETURNED = ("content-type", "content-disposition", "cache-control")
@@ -36,10 +40,20 @@ async def list_models(services: Services, http: Http, view: View, others: Iterab
         await http.respond_json(200, own or {"object": "list", "data": models})
 
 
+@lru_cache(maxsize=1)
+def _advise_once(of_this_proxy: Backends) -> None:
+    log.warning(
+        "Requests to /v1/responses are passed on as they are: they get no cards and are not "
+        "stored. For that, chat through a view, with an upstream whose api is responses."
+    )
+
+
 async def pass_through(services: Services, http: Http, route: str) -> None:
     """`route` is the path below the base URL, percent-encoded as it came."""
     if {".", ".."} & set(unquote(route).replace("\\", "/").split("/")):
         raise bad_request("A path may not hold `.` or `..`.")
+    if route == "responses":
+        _advise_once(services.backends)
     body = await http.body(services.config.limits.request_bytes)
     model = unquote(route.removeprefix("models/")) if route.startswith("models/") else ""
     backends = services.backends
@@ -79,10 +93,11 @@ async def _copy(
         returned = {**backend.returned(response.headers), **kept, **SANDBOX}
         if not response.ok:
             said = await read_some(response, error_bytes)
-            await http.respond(response.status, backend.scrub(said), returned)
+            await http.respond(response.status, backend.scrubber.error(said), returned)
             return
         await http.start(response.status, returned)
+        scrubber = backend.scrubber.stream()
         async for data in response.content.iter_any():
-            stream.active = True
+            stream.active, data = True, scrubber.feed(data) if scrubber else data
             await http.send({"type": "http.response.body", "body": data, "more_body": True})
-    await http.send({"type": "http.response.body", "body": b""})
+    await http.send({"type": "http.response.body", "body": scrubber.held if scrubber else b""})

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 
-from toolcards.model.events import End, Event, Failure, StreamOpened
+from toolcards.model.events import End, Event, Failure, Original, Start, StreamOpened, Usage
 from toolcards.model.request import NO_RETRY
 from toolcards.protocols.encoder import Encoder
 from toolcards.protocols.view import View
@@ -50,7 +50,7 @@ class Response:
         for event in events:
             if type(event) is StreamOpened:
                 self._opening = self.encoder.options.stream
-            else:
+            elif not isinstance(event, Start | Usage | Original):
                 self._has_events = True
         if data:
             self._unsent.append(data)
@@ -78,6 +78,8 @@ class Response:
         self._socket.on_close(None)
         outcome = end.failure.code if end.failure else "done"
         self.http.logged.update(outcome=outcome, cards=cards)
+        if upstream_id := self.upstream_headers.get("x-upstream-request-id"):
+            self.http.logged["upstream_request"] = upstream_id
         try:
             await self.conclude(end, reached=reached)
         except Exception as error:
@@ -116,6 +118,14 @@ class Response:
         if own := failure.response:
             return await self.http.respond(own.status, own.body, own.headers)
         status = _STATUS_OF.get(failure.code, 502)
+        if failure.status and not self._has_events:
+            # The error that the backend would have answered with, had it not been asked to stream.
+            body = self._view.error(failure.status, failure.code, failure.message)
+            body["error"].update(failure.body or {})
+            turned_away = failure.status < 500 or failure.status in (503, 529)
+            return await self.http.respond_json(
+                failure.status, body, {} if turned_away else NO_RETRY
+            )
         body = self._view.error(status, failure.code, failure.message)
         if self._has_events and not self.encoder.options.stream:
             body["partial"] = self.encoder.document()

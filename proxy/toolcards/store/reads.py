@@ -36,6 +36,7 @@ _BY_CARD = sa.select(replies).where(
 )
 _BY_FINGERPRINT = sa.select(replies).where(replies.c.fingerprint.in_(_IDS))
 _BY_FINGERPRINT_HERE = _BY_FINGERPRINT.where(_HERE)
+_BY_TEXT_HERE = sa.select(replies).where(_HERE, replies.c.shown.in_(_IDS))
 _CARDS_OF = sa.select(cards).where(cards.c.reply_id.in_(_IDS))
 _CARD_IDS_OF = sa.select(cards.c.id).where(cards.c.reply_id.in_(_IDS))
 _EXISTING = sa.select(replies.c.id).where(replies.c.id.in_(_IDS))
@@ -55,11 +56,13 @@ def recall(
     conversation: str,
     card_ids: Collection[str],
     fingerprints: Mapping[str, int],
+    texts: Mapping[str, str] = {},
 ) -> list[Remembered]:
     """The tenant's replies that have one of these cards or fingerprints, oldest first.
 
     Of those that share a fingerprint only the latest comes, unless there are just as many as
-    `fingerprints` says that the request holds.
+    `fingerprints` says that the request holds. For a fingerprint that none has, those of the
+    conversation come that have its hash in `texts`.
     """
     groups: dict[tuple[str, bool], tuple[int, bool]] = {}
     latest: list[int] = []
@@ -70,7 +73,10 @@ def recall(
         latest.append(seq)
         if count == fingerprints[fingerprint] > 1:
             repeated[bool(here)].append(fingerprint)
+    known = {fingerprint for fingerprint, _ in groups}
+    unknown = {shown for one, shown in texts.items() if conversation and one not in known}
     rows = chain(
+        _select(connection, _BY_TEXT_HERE, unknown, conversation=conversation),
         _select(connection, _BY_SEQ, latest),
         _select(connection, _BY_CARD, card_ids),
         _select(connection, _BY_FINGERPRINT, repeated[False]),

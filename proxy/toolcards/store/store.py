@@ -90,7 +90,12 @@ class Store:
         return await asyncio.wrap_future(self._browse_threads.submit(self._transact, work))
 
     async def recall(
-        self, tenant: str, conversation: str, card_ids: Collection[str], prints: Mapping[str, int]
+        self,
+        tenant: str,
+        conversation: str,
+        card_ids: Collection[str],
+        prints: Mapping[str, int],
+        texts: Mapping[str, str] = {},
     ) -> list[Remembered]:
         """See `reads.recall`. Queued replies count too: the next turn can follow a Stop at once."""
         if not card_ids and not prints:
@@ -102,7 +107,7 @@ class Store:
         }
         try:
             stored = await self.run(
-                lambda c: reads.recall(c, tenant, conversation, card_ids, prints)
+                lambda c: reads.recall(c, tenant, conversation, card_ids, prints, texts)
             )
         except StoreError as error:
             self._note_read(str(error))

@@ -6,7 +6,7 @@ from toolcards.clients.inserting import InsertingEncoder
 from toolcards.clients.librechat import calls
 from toolcards.clients.librechat.load import LibreChatRequest
 from toolcards.jsontext import Json
-from toolcards.model.events import CallDelta, CardUpdate, Failure, TextDelta
+from toolcards.model.events import CallDelta, CardUpdate, End, Failure, TextDelta
 from toolcards.protocols.encoder import EncoderOptions
 from toolcards.protocols.openai_chat.chunks import chunk
 from toolcards.protocols.openai_chat.encoder import call_entry
@@ -58,11 +58,12 @@ class RelayEncoder(InsertingEncoder):
 
     def amend(self, choice: Json) -> Json:
         choice = super().amend(choice)
-        finished = self._cards and choice.get("finish_reason")
-        return {**choice, "finish_reason": "tool_calls"} if finished else choice
+        reason = choice.get("finish_reason")
+        return {**choice, "finish_reason": self.finish_reason(reason)} if reason else choice
 
     def finish_reason(self, reason: str | None) -> str:
-        return "tool_calls" if self._cards else super().finish_reason(reason)
+        has_cut_call = self._call_indexes and End(reason).cut_short
+        return "tool_calls" if self._cards and not has_cut_call else super().finish_reason(reason)
 
     def failure(self, failure: Failure) -> bytes:
         return self._role() + super().failure(failure)

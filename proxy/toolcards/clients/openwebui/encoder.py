@@ -53,9 +53,15 @@ class OpenWebUiEncoder(InsertingEncoder):
         return b""
 
     def end(self, end: End) -> bytes:
-        calls = [] if end.failure else self._client_calls
+        calls = [] if end.cut_short else self._client_calls
         frames = [self.frame({"tool_calls": [call_entry(call)]}, call.choice) for call in calls]
         return b"".join(frames) + super().end(end)
+
+    def amend(self, choice: Json) -> Json:
+        choice = super().amend(choice)
+        if choice.get("finish_reason") == "tool_calls" and not self._client_calls:
+            return {**choice, "finish_reason": "stop"}
+        return choice
 
     def failure(self, failure: Failure) -> bytes:
         # Open WebUI reports the error frame, and its outlet filters for API callers wait for DONE.

@@ -32,6 +32,8 @@ class OpenWebUiView(ChatView):
     def load_request(self, incoming: Incoming) -> Request:
         request = super().load_request(incoming)
         request.whole_chat = True
+        # It would try to run a call of a tool that it never offered, and ask the backend again.
+        request.others_are_cards = request.stream
         task = filled(incoming.headers, TASK_HEADER.lower())
         request.task = _looks_like_task(request) if task is None else bool(task)
         # All the temporary chats of a browser tab have one id, and would share a backend session.

@@ -46,7 +46,9 @@ def load_request(incoming: Incoming) -> Request:
         for where, tool in listed(body, "tools")
     ]
     thread_id, settings = string(body, "threadId"), member(body, "forwardedProps")
-    return transcript.request(NAME, incoming, thread_id, tools, settings)
+    request = transcript.request(NAME, incoming, thread_id, tools, settings)
+    request.settings.needs_usage = True
+    return request
 
 
 def resumed_calls(body: Json) -> dict[str, Decision]:

@@ -7,22 +7,31 @@ from toolcards.jsontext import Json, dumps, loads, member, objects, without
 from toolcards.model.caller import Caller
 from toolcards.model.request import Request, bad_request
 from toolcards.model.session import Session
-from toolcards.model.turns import SYSTEM_ROLES, Call, Change, Message, Opaque, Turn
+from toolcards.model.turns import SYSTEM_ROLES, Call, Change, Message, Opaque, Text, Turn
 from toolcards.protocols.anthropic import NAME, blocks
 from toolcards.protocols.anthropic.decoder import MessagesDecoder
 from toolcards.protocols.anthropic.dump import MessageDumper, dump_block, loop_lacks_thinking
 from toolcards.protocols.anthropic.repair import repair
 from toolcards.protocols.anthropic.settings import dump_tool, translate
-from toolcards.protocols.api import HttpApi, Outgoing, body_bytes, is_unchanged, undeclared_tools
-from toolcards.protocols.decoder import Decoder, DecoderOptions
+from toolcards.protocols.api import (
+    HttpApi,
+    Outgoing,
+    body_bytes,
+    is_unchanged,
+    streams,
+    undeclared_tools,
+)
+from toolcards.protocols.decoder import Decoder, DecoderOptions, Expected
 from toolcards.protocols.upstream import Upstream
 
 _MARKS = re.compile(rb'"type": ?"(?:message_start|content_block_start)"|"stop_reason"')
+_JSON_OBJECT = "Reply with one JSON object and nothing else."
 
 
 class MessagesApi(HttpApi):
     name = NAME
     valid_id = re.compile(r"[a-zA-Z0-9_-]+")
+    longest_name = 128
     takes_call_blocks = True
     base_path = "/v1"
     session_in_header = keeps_cut_turns = has_other_routes = True
@@ -36,26 +45,19 @@ class MessagesApi(HttpApi):
     def dump_request(
         self, request: Request, history: History, upstream: Upstream, session: Session
     ) -> Outgoing:
-        own, log = request.protocol == NAME, history.changes
-        body = dict(request.body) if own else translate(request, upstream.max_tokens)
-        prompts = [step for step in history.steps if _is_system_prompt(step, own)]
-        steps = repair([s for s in history.steps if not _is_system_prompt(s, own)], log)
-        if not own and (parts := [part for s in repair(prompts, log) for part in s.parts]):
-            body["system"] = [dump_block(p, own=False) for p in parts if not isinstance(p, Call)]
-        if undeclared := undeclared_tools(request, history, upstream):
-            body["tools"] = [*objects(body.get("tools")), *map(dump_tool, undeclared)]
-        dumper = MessageDumper({key: body.get(key) for key in ("system", "tools")}, log, own=own)
-        if not (messages := dumper.dump(steps)):
-            raise bad_request("The conversation has no message with any content.")
-        if member(body, "thinking").get("type") == "enabled" and loop_lacks_thinking(messages):
-            note = "Turned thinking off, because the open tool loop has lost its thinking block."
-            log.append(Change("thinking", note))
-            del body["thinking"]
-        if not is_unchanged(request, [*prompts, *steps], NAME):
-            body["messages"] = messages
+        own, rules = request.protocol == NAME, upstream.rules_for(request.model)
+        body = dict(request.body) if own else translate(request, upstream.max_tokens, rules)
+        if own and body.get("thread"):  # the server has the history that these messages go on from
+            history.changes.clear()
+            context = ""
+        else:
+            context = _add_messages(body, request, history, upstream, "unsigned_thinking" in rules)
         body.setdefault("max_tokens", upstream.max_tokens)
-        body.update(model=request.model, stream=True)
-        return Outgoing("messages", body_bytes(request, body), context=dumper.context())
+        body["model"] = request.model
+        if streams(request, upstream):
+            body["stream"] = True
+        data = body_bytes(request, body)
+        return Outgoing("messages", data, context=context, expected=Expected(forwarded=own))
 
     def dump_count(self, outgoing: Outgoing) -> Outgoing:
         body = without(loads(outgoing.body), "stream", "max_tokens")
@@ -68,14 +70,46 @@ class MessagesApi(HttpApi):
         return bool(_MARKS.search(reply))
 
     def key_headers(self, caller: Caller, held_key: str) -> dict[str, str]:
-        key = held_key or caller.key
+        key, sent = held_key or caller.key, caller.headers
         # An OAuth token is a bearer token for Anthropic too. Any other key goes in x-api-key.
         if key.startswith("sk-ant-oat"):
             return {"authorization": f"Bearer {key}"}
-        return {"x-api-key": key} if key else {}
+        headers = {"x-api-key": key} if key else {}
+        # A compatible server such as vLLM reads only the bearer token that its own clients send.
+        own_client = caller.protocol == NAME or "anthropic-version" in sent
+        if own_client and "authorization" in sent and not (held_key or key.startswith("sk-ant-")):
+            headers["authorization"] = sent["authorization"]
+        return headers
 
     def dump_models_request(self) -> Outgoing:
         return Outgoing("models", method="GET", query="limit=1000")
+
+
+def _add_messages(
+    body: Json, request: Request, history: History, upstream: Upstream, unsigned: bool
+) -> str:
+    """Returns the hash of all that the model will have been given."""
+    own, log = request.protocol == NAME, history.changes
+    prompts = [step for step in history.steps if _is_system_prompt(step, own)]
+    steps = [step for step in history.steps if not _is_system_prompt(step, own)]
+    steps = repair(steps, log, unsigned=unsigned)
+    if not own:
+        asking = [Message("system", [Text(_JSON_OBJECT)])] if request.settings.json_object else []
+        if parts := [part for step in repair(prompts + asking, log) for part in step.parts]:
+            body["system"] = [dump_block(p, own=False) for p in parts if not isinstance(p, Call)]
+    if undeclared := undeclared_tools(request, history, upstream):
+        body["tools"] = [*objects(body.get("tools")), *map(dump_tool, undeclared)]
+    dumper = MessageDumper({key: body.get(key) for key in ("system", "tools")}, log, own=own)
+    if not (messages := dumper.dump(steps)):
+        raise bad_request("The conversation has no message with any content.")
+    thinks = member(body, "thinking").get("type") == "enabled"
+    if thinks and not unsigned and loop_lacks_thinking(messages):
+        note = "Turned thinking off, because the open tool loop has lost its thinking block."
+        log.append(Change("thinking", note))
+        del body["thinking"]
+    if not is_unchanged(request, [*prompts, *steps], NAME):
+        body["messages"] = messages
+    return dumper.context()
 
 
 def _is_system_prompt(step: Turn, own: bool) -> bool:

@@ -11,11 +11,13 @@ from toolcards.jsontext import (
     string,
     well_formed,
 )
-from toolcards.model.cards import Runner
+from toolcards.model.cards import ResultFile, Runner
 from toolcards.model.events import (
     CallDelta,
     CallUpdate,
+    Citation,
     Event,
+    Failure,
     Original,
     ProviderData,
     ReasoningDelta,
@@ -25,17 +27,22 @@ from toolcards.model.events import (
     Usage,
 )
 from toolcards.protocols.anthropic import NAME, blocks
+from toolcards.protocols.attachments import data_url
 from toolcards.protocols.decoder import Decoder, DecoderOptions, invalid, parse_frame, reported
 
 _REASON_OF_STOP = {
     "end_turn": "stop",
     "stop_sequence": "stop",
-    "pause_turn": "stop",
+    "pause_turn": "length",
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "tool_use": "tool_calls",
     "refusal": "content_filter",
 }
+
+
+# The model's calls were rejected, and must not be run.
+_FAILED_STOPS = ("schema_enforcement_failed", "error")
 
 
 class MessagesDecoder(Decoder):
@@ -46,6 +53,11 @@ class MessagesDecoder(Decoder):
         self._positions: dict[int, int] = {}
         self._client_calls = 0
         self._counts: Json = {}
+        self._stop_reason = ""
+        self._has_incomplete_block = False
+        # The length and the citations of the open text block.
+        self._chars = 0
+        self._citations: list[Json] = []
         self._server_calls: set[str] = set()
 
     def read_frame(self, name: str, data: bytes, frame: bytes | None) -> list[Event]:
@@ -57,14 +69,27 @@ class MessagesDecoder(Decoder):
     def read_document(self, reply: Json) -> list[Event]:
         if reply.get("type") != "message":
             return super().read_document(reply)
-        opening: Json = {**reply, "content": [], "stop_reason": None}
+        return self._read_message(reply) + self.close()
+
+    def close(self, failure: Failure | None = None) -> list[Event]:
+        if self._has_incomplete_block and self.reason != "content_filter":
+            self.reason = "length"
+        if self._stop_reason in _FAILED_STOPS and not self.options.expected.forwarded:
+            words = f"The upstream ended the reply with the reason {self._stop_reason!r}."
+            failure = failure or reported(words)
+        return super().close(failure)
+
+    def _read_message(self, message: Json) -> list[Event]:
+        """A message that holds its blocks already, as the events that would have made it."""
+        opening: Json = {**message, "content": [], "stop_reason": None}
         events: list[Json] = [{"type": "message_start", "message": opening}]
-        for index, block in enumerate(objects(reply.get("content"))):
+        for index, block in enumerate(objects(message.get("content"))):
             events.append({"type": "content_block_start", "index": index, "content_block": block})
             events.append({"type": "content_block_stop", "index": index})
-        stop = {key: reply.get(key) for key in ("stop_reason", "stop_sequence")}
-        events.append({"type": "message_delta", "delta": stop, "usage": member(reply, "usage")})
-        return [out for event in events for out in self._read_event(event)] + self.close()
+        if message.get("stop_reason"):
+            stop = {key: message.get(key) for key in ("stop_reason", "stop_sequence")}
+            events.append({"type": "message_delta", "delta": stop, "usage": message.get("usage")})
+        return [out for event in events for out in self._read_event(event)]
 
     def _read_event(self, event: Json) -> list[Event]:
         match event.get("type"):
@@ -76,13 +101,16 @@ class MessagesDecoder(Decoder):
                 return self._stop(event)
             case "message_start":
                 message = member(event, "message")
+                if message.get("content") or message.get("stop_reason"):
+                    return self._read_message(message)
                 start = Start(string(message, "id"), string(message, "model"))
                 return [Original(event), start, self._usage(message)]
             case "message_delta":
                 stop = string(member(event, "delta"), "stop_reason")
                 if not stop:
                     return [Original(event), self._usage(event)]
-                self.reason, self.tail = _REASON_OF_STOP.get(stop, "stop"), [Original(event)]
+                self._stop_reason, self.tail = stop, [Original(event)]
+                self.reason = stop if stop in _FAILED_STOPS else _REASON_OF_STOP.get(stop, "stop")
                 return [TextEnd(), self._usage(event)]
             case "message_stop":
                 return self.close()
@@ -110,6 +138,10 @@ class MessagesDecoder(Decoder):
     def _start(self, event: Json) -> list[Event]:
         block, index = member(event, "content_block"), index_of(event)
         if block.get("type") == "text":
+            self._chars, self._citations = (
+                len(string(block, "text")),
+                objects(block.get("citations")),
+            )
             emptied = {**event, "content_block": {**block, "text": ""}}
             return [Original(emptied), TextDelta(self.whole_characters(string(block, "text")))]
         self._open[index] = blocks.BlockBuilder(block)
@@ -126,7 +158,10 @@ class MessagesDecoder(Decoder):
     def _delta(self, event: Json) -> list[Event]:
         delta, index = member(event, "delta"), index_of(event)
         if delta.get("type") == "text_delta":
-            return [TextDelta(self.whole_characters(string(delta, "text")))]
+            text = self.whole_characters(string(delta, "text"))
+            self._chars += len(text)
+            return [TextDelta(text)]
+        self._citations += objects([delta.get("citation")])
         events: list[Event] = [Original(event)]
         if block := self._open.get(index):
             block.add(delta)
@@ -139,8 +174,10 @@ class MessagesDecoder(Decoder):
     def _stop(self, event: Json) -> list[Event]:
         events: list[Event] = [Original(event)]
         builder = self._open.pop(index_of(event), None)
+        self._has_incomplete_block |= event.get("incomplete") is True
         if builder is None:
-            return events
+            cited, self._citations = [one for one in self._citations if string(one, "url")], []
+            return events + [Citation(c["url"], string(c, "title"), 0, self._chars) for c in cited]
         block = builder.whole()
         if builder.type == "tool_use":
             position = self._positions.pop(index_of(event))
@@ -170,10 +207,21 @@ def _call(block: Json, runner: Runner) -> CallUpdate:
 def _result(block: Json, seen: set[str]) -> CallUpdate:
     # The call may have been in the reply before. Then only the block's type names its tool.
     known = string(block, "tool_use_id") in seen
+    parts = objects(block.get("content"))
+    images = [part for part in parts if part.get("type") == "image"]
+    others = [part for part in parts if part.get("type") != "image"]
     return CallUpdate(
         name="" if known else string(block, "type").removesuffix("_tool_result"),
         dialect=NAME,
         state="error" if blocks.server_result_failed(block) else "success",
         tool_use_id=string(block, "tool_use_id"),
-        result=well_formed(blocks.result_text(block.get("content"))),
+        result=well_formed(blocks.result_text(others if images else block.get("content"))),
+        attachments=tuple(map(_result_file, images)),
     )
+
+
+def _result_file(image: Json) -> ResultFile:
+    source = member(image, "source")
+    media_type = string(source, "media_type") or "image/*"
+    url = string(source, "url") or data_url(media_type, string(source, "data"))
+    return ResultFile("image", media_type, url)

@@ -43,7 +43,7 @@ class MessageDumper:
         return self._hash.hexdigest()[:32]
 
     def _add(self, role: str, content: list[Json], extra: Json | None = None) -> None:
-        if not content:
+        if not (content or extra):
             return
         last = self._messages[-1] if self._messages else {}
         if last.get("role") == role and not extra:
@@ -118,7 +118,7 @@ def loop_lacks_thinking(messages: list[Json]) -> bool:
             if message is messages[-1]:
                 return False
             first = message["content"][0]
-        elif message["content"][0].get("type") != "tool_result":
+        elif message["content"] and message["content"][0].get("type") != "tool_result":
             break
     return first is not None and first.get("type") not in blocks.THINKING
 

@@ -4,7 +4,7 @@ import re
 
 from toolcards.jsontext import Json, as_text, string
 from toolcards.model.cards import Card
-from toolcards.model.events import End, Failure, Usage
+from toolcards.model.events import Citation, End, Failure, Usage
 from toolcards.protocols import sse
 from toolcards.protocols.anthropic.message import MessageBuilder
 from toolcards.protocols.encoder import EncoderOptions
@@ -38,6 +38,8 @@ class MessagesEncoder(PartsEncoder):
         super().__init__(options)
         # The index of the latest block.
         self.index = -1
+        self.has_cards = False
+        self._citations: list[Citation] = []
         self._message = None if options.stream else MessageBuilder()
 
     def emit(self, event: Json) -> bytes:
@@ -73,13 +75,24 @@ class MessagesEncoder(PartsEncoder):
             return self._delta({"type": "text_delta", "text": text})
         return self._delta({"type": "thinking_delta", "thinking": text})
 
+    def citation(self, event: Citation) -> bytes:
+        """It goes at the end of the open text block, or of the next."""
+        self._citations.append(event)
+        return b""
+
     def write_closing(self, kind: Kind) -> bytes:
-        return self._stop_block()
+        cited: list[Citation] = []
+        if kind == "text":
+            cited, self._citations = self._citations, []
+        return b"".join(self._delta(_cited(citation)) for citation in cited) + self._stop_block()
 
     def write_call(self, card: Card) -> bytes:
+        # The input is whole here. Claude Code takes a delta on this block for a malformed reply.
         block = {"type": "mcp_tool_use", "id": card.id, "server_name": "toolcards"}
-        # The input goes here too, since outside its beta client the SDK ignores this block's delta.
-        return self._call({**block, "input": card.input}, card)
+        self.has_cards = True
+        return (
+            self.start_block({**block, "name": card.name, "input": card.input}) + self._stop_block()
+        )
 
     def write_changed_call(self, card: Card) -> bytes:
         return b""  # a block cannot change, and history is restored from the store
@@ -94,7 +107,11 @@ class MessagesEncoder(PartsEncoder):
         return self.close_part() + self.start_block(block) + self._stop_block()
 
     def write_client_call(self, call_id: str, card: Card) -> bytes:
-        return self._call({"type": "tool_use", "id": call_id, "input": {}}, card)
+        start = self.start_block(
+            {"type": "tool_use", "id": call_id, "name": card.name, "input": {}}
+        )
+        spelled = {"type": "input_json_delta", "partial_json": as_text(card.input)}
+        return start + self._delta(spelled) + self._stop_block()
 
     def write_finish(self, finish: Finish, end: End) -> bytes:
         return self.emit(self.ending(finish, end)) + self.emit({"type": "message_stop"})
@@ -107,7 +124,8 @@ class MessagesEncoder(PartsEncoder):
         return {"type": "message_delta", "delta": stop, "usage": _usage(self.usage)}
 
     def error(self, failure: Failure) -> Json:
-        return error_event("api_error", failure.code, failure.message)
+        # After any other type, Claude Code sends the request again, and its tools would run twice.
+        return error_event("invalid_request_error", failure.code, failure.message)
 
     def start_block(self, block: Json) -> bytes:
         self.index += 1
@@ -122,10 +140,10 @@ class MessagesEncoder(PartsEncoder):
     def _stop_block(self) -> bytes:
         return self.emit({"type": "content_block_stop", "index": self.index})
 
-    def _call(self, block: Json, card: Card) -> bytes:
-        start = self.start_block({**block, "name": card.name})
-        spelled = {"type": "input_json_delta", "partial_json": as_text(card.input)}
-        return start + self._delta(spelled) + self._stop_block()
+
+def _cited(citation: Citation) -> Json:
+    place = {"url": citation.url, "title": citation.title, "cited_text": "", "encrypted_index": ""}
+    return {"type": "citations_delta", "citation": {"type": "web_search_result_location", **place}}
 
 
 def _usage(usage: Usage | None) -> Json:

@@ -3,9 +3,9 @@
 Cards add blocks and split text, so every block gets a new index. All else stays as it came.
 """
 
-from toolcards.jsontext import Json, index_of, member
+from toolcards.jsontext import Json, index_of, member, without
 from toolcards.model.cards import Card
-from toolcards.model.events import CardUpdate, End, Failure, Original, ReasoningDelta
+from toolcards.model.events import CardUpdate, Citation, End, Failure, Original, ReasoningDelta
 from toolcards.protocols.anthropic import NAME
 from toolcards.protocols.anthropic.encoder import MessagesEncoder
 from toolcards.protocols.encoder import EncoderOptions
@@ -21,6 +21,9 @@ class ForwardingEncoder(MessagesEncoder):
         self._unshown: Json | None = None
 
     def reasoning(self, event: ReasoningDelta) -> bytes:
+        return b""
+
+    def citation(self, event: Citation) -> bytes:
         return b""
 
     def original(self, event: Original) -> bytes:
@@ -51,7 +54,8 @@ class ForwardingEncoder(MessagesEncoder):
 
     def error(self, failure: Failure) -> Json:
         event = super().error(failure)
-        return {**event, "error": {**event["error"], **(failure.body or {})}}
+        own = without(failure.body or {}, "type") if self.has_cards else failure.body or {}
+        return {**event, "error": {**event["error"], **own}}
 
     def _start(self, event: Json) -> bytes:
         block = member(event, "content_block")

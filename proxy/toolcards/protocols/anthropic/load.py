@@ -60,12 +60,16 @@ def _settings(body: Json) -> Settings:
         temperature=body.get("temperature"),
         top_p=body.get("top_p"),
         stop=body.get("stop_sequences"),
-        schema=member(member(body, "output_config"), "format").get("schema"),
+        reasoning_effort=member(body, "output_config").get("effort"),
+        schema=(
+            member(member(body, "output_config"), "format") or member(body, "output_format")
+        ).get("schema"),
         tool_choice=_TOOL_CHOICES.get(string(choice, "type"), ""),
         required_tool=string(choice, "name"),
         parallel_calls=not choice.get("disable_parallel_tool_use"),
         user=string(member(body, "metadata"), "user_id"),
         needs_usage=True,
+        untranslatable=[key for key in ("mcp_servers", "container", "thread") if body.get(key)],
         extra=without(body, "messages", "system", "tools"),
     )
 
@@ -73,7 +77,7 @@ def _settings(body: Json) -> Settings:
 def _tool(tool: Json) -> Tool:
     schema = member(tool, "input_schema") if "input_schema" in tool else None
     name = string(tool, "name") or string(tool, "type")
-    return Tool(name, string(tool, "description"), schema, tool)
+    return Tool(name, string(tool, "description"), schema, tool, tool.get("strict") is True)
 
 
 def _note_faults(messages: list[Json], repairs: list[Change]) -> None:

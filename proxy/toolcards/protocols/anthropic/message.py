@@ -19,7 +19,7 @@ class MessageBuilder:
                 self._blocks[index_of(event)] = BlockBuilder(member(event, "content_block"))
             case "content_block_delta" if index_of(event) in self._blocks:
                 self._blocks[index_of(event)].add(member(event, "delta"))
-            case "content_block_stop":
+            case "content_block_stop" if not event.get("incomplete"):
                 self._stopped.add(index_of(event))
             case "message_delta":
                 message.update(member(event, "delta"), **without(event, "type", "delta", "usage"))

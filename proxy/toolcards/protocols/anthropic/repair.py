@@ -10,10 +10,11 @@ from toolcards.protocols.anthropic import blocks
 P = TypeVar("P", bound=Part)
 
 
-def repair(steps: list[Turn], log: list[Change]) -> list[Turn]:
+def repair(steps: list[Turn], log: list[Change], *, unsigned: bool = False) -> list[Turn]:
+    """With `unsigned`, the model takes thinking that has no signature."""
     kept: list[Turn] = []
     for step in steps:
-        repaired = _answer(step, log) if isinstance(step, Answer) else _message(step, log)
+        repaired = _answer(step, log, unsigned) if isinstance(step, Answer) else _message(step, log)
         if repaired:
             kept.append(repaired)
     last = kept[-1] if kept else None
@@ -37,16 +38,18 @@ def _without_blanks(parts: Sequence[P], log: list[Change]) -> list[P]:
 
 
 def _message(message: Message, log: list[Change]) -> Message | None:
-    if parts := _without_blanks(message.parts, log):
+    # A message may be there for its fields alone.
+    if (parts := _without_blanks(message.parts, log)) or message.extra:
         return replace(message, parts=parts)
     log.append(Change("empty", f"Removed an empty {message.role} message."))
     return None
 
 
-def _answer(answer: Answer, log: list[Change]) -> Answer | None:
+def _answer(answer: Answer, log: list[Change], unsigned: bool) -> Answer | None:
     parts: list[Part] = []
     for part in _without_blanks(answer.parts, log):
-        if is_thinking(part) and not _is_signed(part):
+        taken = unsigned if answer.own is None else answer.own
+        if is_thinking(part) and _has_empty_signature(part) and not taken:
             log.append(Change("thinking", "Left out thinking that has no signature."))
         else:
             parts.append(_call(part, log) if isinstance(part, Call) else part)
@@ -60,8 +63,9 @@ def is_thinking(part: Part) -> bool:
     return isinstance(part, Opaque) and part.block.get("type") in blocks.THINKING
 
 
-def _is_signed(part: Part) -> bool:
-    return isinstance(part, Opaque) and bool(part.block.get("signature") or part.block.get("data"))
+def _has_empty_signature(part: Part) -> bool:
+    """As the proxy writes the reasoning of other protocols."""
+    return isinstance(part, Opaque) and part.block.get("signature") == ""
 
 
 def _call(call: Call, log: list[Change]) -> Call:

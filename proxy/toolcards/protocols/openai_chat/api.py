@@ -2,8 +2,9 @@
 
 import re
 
+from toolcards.history.memory import hash_of
 from toolcards.history.rebuild import History
-from toolcards.jsontext import Json, integer, objects, present
+from toolcards.jsontext import Json, integer, member, objects, present
 from toolcards.model.request import Request, Tool, bad_request
 from toolcards.model.session import Session
 from toolcards.protocols.api import (
@@ -12,17 +13,28 @@ from toolcards.protocols.api import (
     Outgoing,
     body_bytes,
     is_unchanged,
+    refuse_untranslatable,
+    streams,
     undeclared_tools,
 )
 from toolcards.protocols.decoder import Decoder, DecoderOptions, Expected
+from toolcards.protocols.model_rules import ModelRule, sampling
 from toolcards.protocols.openai_chat import NAME
 from toolcards.protocols.openai_chat.decoder import ChatDecoder
-from toolcards.protocols.openai_chat.dump import add_bridges, dump_messages, move_media
+from toolcards.protocols.openai_chat.dump import (
+    add_bridges,
+    dump_messages,
+    move_media,
+    place_system,
+)
 from toolcards.protocols.upstream import Upstream
 
 _MARKS = re.compile(
     rb'"choices": ?\[|^event: ?hermes\.|^data: ?(?:\[DONE\]|\{"error")', re.MULTILINE
 )
+# Vendors refuse to stream these, or give less of them in a stream.
+_UNSTREAMED = ("audio", "best_of", "prompt_logprobs", "use_beam_search")
+_LONGEST_USER = 64
 
 
 class ChatApi(HttpApi):
@@ -32,24 +44,34 @@ class ChatApi(HttpApi):
     valid_id = re.compile(r"(?s).{1,40}")
     session_in_header = keeps_cut_turns = has_other_routes = True
     asks_approval = False
+    blocks_are_fields = True
     forwarded_headers = ("openai-beta",)
 
     def dump_request(
         self, request: Request, history: History, upstream: Upstream, session: Session
     ) -> Outgoing:
-        own = request.protocol == NAME
-        body = dict(request.body) if own else _translated(request)
-        steps = history.steps if own else move_media(history.steps, history.changes)
-        steps = add_bridges(steps, history.changes)
+        own, rules = request.protocol == NAME, upstream.rules_for(request.model)
+        body, steps = dict(request.body) if own else _translated(request, rules), history.steps
+        if not own:
+            steps = place_system(steps, only_one="one_system_message" in rules)
+            steps = move_media(steps, history.changes)
+        if upstream.short_ids or "no_user_after_tool" in rules:
+            steps = add_bridges(steps, history.changes)
         if not is_unchanged(request, steps, NAME):
             body["messages"] = dump_messages(steps, own=own)
         if undeclared := undeclared_tools(request, history, upstream):
             body["tools"] = [*objects(body.get("tools")), *map(_tool, undeclared)]
-        # MindRoom leaves the tags out of a reply that is not streamed, so every reply is.
-        body.update(model=request.model, stream=True)
-        if request.settings.needs_usage and upstream.stream_usage:
-            body["stream_options"] = {"include_usage": True}
-        expected = Expected(choices=max(1, integer(body, "n") or 1))
+        body["model"] = request.model
+        # MindRoom leaves the tags out of a reply that is not streamed.
+        if request.stream or (streams(request, upstream) and not any(map(body.get, _UNSTREAMED))):
+            body["stream"] = True
+            if request.settings.needs_usage and upstream.stream_usage:
+                body["stream_options"] = {**member(body, "stream_options"), "include_usage": True}
+        expected = Expected(
+            choices=max(1, integer(body, "n") or 1),
+            client_tools=frozenset(tool.name for tool in request.tools),
+            others_are_cards=request.others_are_cards,
+        )
         return Outgoing("chat/completions", body_bytes(request, body), expected=expected)
 
     def decoder(self, options: DecoderOptions) -> Decoder:
@@ -59,16 +81,18 @@ class ChatApi(HttpApi):
         return bool(_MARKS.search(reply))
 
 
-def _translated(request: Request) -> Json:
-    settings = request.settings
+def _translated(request: Request, rules: frozenset[ModelRule]) -> Json:
+    refuse_untranslatable(request, NAME)
+    settings, user = request.settings, request.settings.user
+    effort = "xhigh" if settings.reasoning_effort == "max" else settings.reasoning_effort
+    most = "max_completion_tokens" if "max_completion_tokens" in rules else "max_tokens"
     body = present(
         model=request.model,
-        max_tokens=settings.max_tokens,
-        temperature=settings.temperature,
-        top_p=settings.top_p,
-        reasoning_effort=settings.reasoning_effort,
+        reasoning_effort=None if "no_reasoning_effort" in rules else effort,
         stop=settings.stop or None,
-        user=settings.user or None,
+        user=hash_of(user) if len(user) > _LONGEST_USER else user or None,
+        **{most: settings.max_tokens},
+        **sampling(settings, rules),
     )
     if settings.schema:
         shape = {"name": "reply", "schema": settings.schema}
@@ -90,7 +114,9 @@ def _tool(tool: Tool) -> Json:
             f"The tool {tool.name!r} is built into the client's API, and a chat completions "
             "upstream cannot take it."
         )
-    function = present(name=tool.name, description=tool.description or None)
+    function = present(
+        name=tool.name, description=tool.description or None, strict=tool.strict or None
+    )
     return {
         "type": "function",
         "function": {**function, "parameters": tool.schema or NO_PARAMETERS},

@@ -1,6 +1,7 @@
 """A reply from a chat completions backend."""
 
 from collections import defaultdict
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -9,18 +10,19 @@ from toolcards.jsontext import (
     Json,
     as_input,
     index_of,
-    integer,
     load_object,
     member,
     objects,
     string,
     without,
 )
+from toolcards.model.cards import Runner
 from toolcards.model.events import (
     CallUpdate,
     Event,
     Failure,
     Original,
+    ProviderData,
     ReasoningDelta,
     RefusalDelta,
     Start,
@@ -29,12 +31,14 @@ from toolcards.model.events import (
     Usage,
 )
 from toolcards.protocols import sse
-from toolcards.protocols.decoder import Decoder, DecoderOptions, invalid, parse_frame, reported
-from toolcards.protocols.openai_chat import NAME
-from toolcards.protocols.openai_chat.chunks import ENVELOPE_KEYS, NativeCalls, chunk, without_text
+from toolcards.protocols.decoder import CUT, Decoder, DecoderOptions, invalid, parse_frame, reported
+from toolcards.protocols.openai_chat import NAME, deltas
+from toolcards.protocols.openai_chat.calls import NativeCall, NativeCalls
+from toolcards.protocols.openai_chat.chunks import ENVELOPE_KEYS, chunk, without_text
 
 _LONGEST_TAIL = 256
 _MOST_CHOICES = 128
+_DETAILS = "reasoning_details"
 
 
 class _Delta(Struct, gc=False, forbid_unknown_fields=True):
@@ -50,6 +54,7 @@ class _Choice(Struct, gc=False):
     delta: _Delta
     index: int = 0
     finish_reason: None = None
+    error: None = None
 
 
 class _TextChunk(Struct, gc=False):
@@ -57,6 +62,7 @@ class _TextChunk(Struct, gc=False):
 
     choices: tuple[_Choice]
     usage: None = None
+    citations: None = None
     error: None = None
 
 
@@ -67,12 +73,16 @@ class ChatDecoder(Decoder):
     def __init__(self, options: DecoderOptions) -> None:
         super().__init__(options)
         self._envelope: Json | None = None
+        self._document: Json | None = None
         self._open_choices: set[int] = set()
         self._finished_choices: set[int] = set()
         self._calls: defaultdict[int, NativeCalls] = defaultdict(NativeCalls)
+        self._cited: set[tuple[int, str]] = set()
+        # The first choice's reasoning, by the field that it came in.
+        self._reasoning: defaultdict[str, list[Any]] = defaultdict(list)
 
     def read_frame(self, name: str, data: bytes, frame: bytes | None) -> list[Event]:
-        if self._open_choices and not name and not self._halves:
+        if self._open_choices and not (name or self._halves or self._calls):
             try:
                 choice = _decode_text_chunk(data).choices[0]
             except (ValueError, RecursionError):
@@ -83,7 +93,7 @@ class ChatDecoder(Decoder):
         return self._read_any(name, data, frame)
 
     def read_document(self, reply: Json) -> list[Event]:
-        if reply.get("error") or not objects(reply.get("choices")):
+        if not objects(reply.get("choices")):
             return super().read_document(reply)
         choices = []
         for choice in objects(reply["choices"]):
@@ -91,22 +101,30 @@ class ChatDecoder(Decoder):
             if calls := objects(delta.get("tool_calls")):
                 delta["tool_calls"] = [{**call, "index": n} for n, call in enumerate(calls)]
             choices.append({**without(choice, "message"), "delta": delta})
+        self._document = reply
         whole = {**reply, "object": "chat.completion.chunk", "choices": choices}
-        events = self._read_chunk(whole, None)
+        events = self._read_value(whole, None)
         return events if self.ended else events + self.close()
 
     @property
     def complete(self) -> bool:
-        return (
-            len(self._finished_choices) >= self.options.expected.choices and not self._open_choices
-        )
+        expected = self.options.expected.choices
+        return len(self._finished_choices) >= expected and not self._open_choices
 
     def close(self, failure: Failure | None = None) -> list[Event]:
-        *last, end = super().close(failure)
-        for choice, calls in self._calls.items():
-            last += (_client_call(call, choice) for call in calls.whole())
+        events: list[Event] = []
+        for choice in list(self._calls):
+            events += self._backend_calls(choice, ended=self.reason == "stop" and not failure)
+        calls = [(c, choice) for choice, native in self._calls.items() for c in native.calls]
+        if calls and (fields := self._reasoning_fields()):
+            events.append(ProviderData(NAME, fields))
+        events += (_update(call, choice, "client", "pending") for call, choice in calls)
+        texts = (call.arguments.strip() for call, _ in calls)
+        if not self.reason and any(text and load_object(text) is None for text in texts):
+            failure = failure or CUT
         self._calls.clear()
-        return [*last, end]
+        *lone, end = super().close(failure)
+        return [*lone, *events, end]
 
     def _read_any(self, name: str, data: bytes, frame: bytes | None) -> list[Event]:
         if data.strip() == sse.DONE_DATA:
@@ -114,28 +132,41 @@ class ChatDecoder(Decoder):
         value = load_object(data)
         if value is None:
             value, frame = parse_frame(data), None
-        if name == "error" or (value and value.get("error") and name in ("", "message")):
-            value = value or {}
-            error = value.get("error", value) if value else data.decode(errors="replace")
-            said = self._read_chunk(without(value, "error"), None) if _has_text(value) else []
-            return said if self.ended else said + self.close(reported(error))
+        if name == "error":
+            error = (value.get("error") or value) if value else data.decode(errors="replace")
+            return self._read_value({**(value or {}), "error": error or "Error"}, None)
         if name not in ("", "message") and not (value and "choices" in value):
             found = (read(name, value or {}) for read in self.options.grammar.events)
             return [update for update in found if update]
         if value is None:
             return self.close(invalid("a frame that is not a JSON object")) if data.strip() else []
-        return self._read_chunk(value, frame)
+        return self._read_value(value, frame)
 
-    def _read_chunk(self, whole: Json, frame: bytes | None) -> list[Event]:
+    def _read_value(self, whole: Json, frame: bytes | None) -> list[Event]:
         choices = objects(whole.get("choices"))
-        events: list[Event] = [_usage(whole["usage"])] if type(whole.get("usage")) is dict else []
-        if not choices:
-            return events + self._pass(Original(whole, frame), last=self.reason is not None)
         if not all(0 <= index_of(choice) < _MOST_CHOICES for choice in choices):
             return self.close(invalid("a choice whose index is out of range"))
+        if not (error := _error_of(whole, choices)):
+            return self._read_chunk(whole, choices, frame)
+        said = [
+            {**without(choice, "error"), "finish_reason": None}
+            for choice in choices
+            if member(choice, "delta").get("content")
+        ]
+        events = self._read_chunk({**without(whole, "error"), "choices": said}, said, None)
+        kept = events if said else [event for event in events if isinstance(event, Usage)]
+        return kept + self.close(reported(error))
+
+    def _read_chunk(self, whole: Json, choices: list[Json], frame: bytes | None) -> list[Event]:
+        usage = deltas.usage_of(whole)
+        events: list[Event] = [usage] if usage else []
+        if not choices:
+            events += self._citations(whole, {}, 0)
+            return events + self._pass(Original(whole, frame), last=self.reason is not None)
         if self._envelope is None:
             self._envelope = {key: whole[key] for key in ENVELOPE_KEYS if whole.get(key)}
-            events.append(Start(string(whole, "id"), string(whole, "model"), self._envelope))
+            names = string(whole, "id"), string(whole, "model")
+            events.append(Start(*names, self._envelope, self._document))
         if len(choices) == 1:
             return events + self._read_choice(whole, choices[0], frame)
         for choice in choices:
@@ -145,18 +176,31 @@ class ChatDecoder(Decoder):
 
     def _read_choice(self, whole: Json, choice: Json, frame: bytes | None) -> list[Event]:
         index, delta = index_of(choice), member(choice, "delta")
+        events, cited = self._beside_text(delta, index), self._citations(whole, delta, index)
+        if texts := [part for part in objects(delta.get("content")) if part.get("type") == "text"]:
+            # Text that comes as parts goes on as a string, after any other parts.
+            if others := [part for part in delta["content"] if part not in texts]:
+                events.append(Original(chunk(self._envelope or {}, {"content": others}, index)))
+            delta = {**delta, "content": "".join(string(part, "text") for part in texts)}
+            choice, frame = {**choice, "delta": delta}, None
+            whole = {**whole, "choices": [choice]}
+        return events + self._read_delta(whole, choice, frame) + cited
+
+    def _read_delta(self, whole: Json, choice: Json, frame: bytes | None) -> list[Event]:
+        index, delta = index_of(choice), member(choice, "delta")
         content, calls = string(delta, "content"), objects(delta.get("tool_calls"))
-        finish = string(choice, "finish_reason")
+        finish = deltas.finish_reason(choice)
         if finish:
             self.reason = finish
             self._open_choices.discard(index)
             self._finished_choices.add(index)
         elif content or calls or self.reason is None:
             self._open_choices.add(index)
-        events = _beside_text(delta, index)
+        events: list[Event] = []
         if calls:  # an earlier call may be waiting in a finish chunk
-            events, self.tail = [*self.tail, *events], []
+            events, self.tail = list(self.tail), []
         if content:
+            events += self._backend_calls(index, ended=True) if content.strip() else ()
             text = self.whole_characters(content, index)
             if not (finish or calls):
                 if frame and text == content:
@@ -181,38 +225,69 @@ class ChatDecoder(Decoder):
         self.tail.append(event)
         return [self.tail.pop(0)] if len(self.tail) > _LONGEST_TAIL else []
 
+    def _beside_text(self, delta: Json, choice: int) -> list[Event]:
+        events: list[Event] = []
+        if reasoning := deltas.reasoning_of(delta):
+            events.append(ReasoningDelta(reasoning, choice))
+        if refusal := string(delta, "refusal"):
+            events.append(RefusalDelta(refusal, choice))
+        if not choice:
+            for name in deltas.REASONING_FIELDS:
+                self._reasoning[name] += filter(None, [string(delta, name)])
+            deltas.add_details(self._reasoning[_DETAILS], delta.get(_DETAILS))
+        return events
 
-def _beside_text(delta: Json, choice: int) -> list[Event]:
-    events: list[Event] = []
-    if reasoning := string(delta, "reasoning_content") or string(delta, "reasoning"):
-        events.append(ReasoningDelta(reasoning, choice))
-    if refusal := string(delta, "refusal"):
-        events.append(RefusalDelta(refusal, choice))
-    return events
+    def _reasoning_fields(self) -> Json:
+        """Thinking models refuse a call of theirs that comes back without these."""
+        return {
+            name: pieces if name == _DETAILS else "".join(pieces)
+            for name, pieces in self._reasoning.items()
+            if pieces
+        }
+
+    def _citations(self, whole: Json, delta: Json, choice: int) -> list[Event]:
+        """Some backends repeat them all in every chunk."""
+        events: list[Event] = []
+        for citation in deltas.citations_of(whole, delta, choice):
+            if (choice, citation.url) not in self._cited:
+                self._cited.add((choice, citation.url))
+                events.append(citation)
+        return events
+
+    def _backend_calls(self, choice: int, *, ended: bool) -> list[Event]:
+        """Calls that the client cannot run. If the reply went on after them, the backend has."""
+        expected = self.options.expected
+        if not (expected.others_are_cards and choice in self._calls):
+            return []
+        calls = self._calls[choice].calls
+        if any(c.name in expected.client_tools for c in calls) or (
+            expected.client_tools and not ended
+        ):
+            return []
+        del self._calls[choice]
+        return [_update(call, choice, "backend", "done" if ended else "pending") for call in calls]
 
 
-def _usage(counts: Json) -> Usage:
-    return Usage(
-        input_tokens=integer(counts, "prompt_tokens"),
-        output_tokens=integer(counts, "completion_tokens"),
-        total_tokens=integer(counts, "total_tokens"),
-        cached_tokens=integer(member(counts, "prompt_tokens_details"), "cached_tokens"),
-        original=counts,
-    )
+def _error_of(whole: Json, choices: list[Json]) -> object:
+    reasons = set(map(deltas.finish_reason, choices))
+    if reasons & {"length", "content_filter"}:
+        return None  # Hermes puts an error beside these, and does not where it does not stream
+    said = next(filter(None, (holder.get("error") for holder in (whole, *choices))), None)
+    failed = min(reasons & deltas.FAILED, default="")
+    return said or (failed and f"The upstream ended the reply with the reason {failed!r}.")
 
 
-def _has_text(whole: Json) -> bool:
-    return any(member(choice, "delta").get("content") for choice in objects(whole.get("choices")))
-
-
-def _client_call(call: Json, choice: int) -> CallUpdate:
+def _update(
+    call: NativeCall, choice: int, runner: Runner, state: Literal["pending", "done"]
+) -> CallUpdate:
     return CallUpdate(
         dialect=NAME,
-        runner="client",
-        state="pending",
-        tool_use_id=call["id"],
-        name=call["function"]["name"],
-        input=as_input(call["function"]["arguments"]),
-        extra=without(call, "id", "type", "function"),
+        runner=runner,
+        state=state,
+        tool_use_id=call.id if runner == "client" else call.id or None,
+        name=call.name,
+        input=as_input(call.arguments),
+        extra=call.extra,
+        outcome_known=state != "done",
         choice=choice,
     )

@@ -1,12 +1,15 @@
 """Steps as chat completions messages."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any, TypeGuard
 
 from toolcards.display import reports_failure
 from toolcards.jsontext import Json, as_text
 from toolcards.model.request import bad_request
 from toolcards.model.turns import (
+    SYSTEM_ROLES,
     Answer,
     Attachment,
     Call,
@@ -35,6 +38,24 @@ def add_bridges(steps: list[Turn], log: list[Change]) -> list[Turn]:
             bridged.append(Answer([Text(BRIDGE)]))
         bridged.append(step)
     return bridged
+
+
+def place_system(steps: list[Turn], *, only_one: bool) -> list[Turn]:
+    """Chat templates refuse a system message after the start, so a later one becomes the user's."""
+    leading = list(takewhile(_is_system, steps))
+    rest = [
+        replace(step, role="user") if _is_system(step) else step
+        for step in steps[len(leading) :]
+        if not _is_system(step) or step.parts
+    ]
+    prompts = [step for step in leading if _is_system(step) and step.parts]
+    if prompts and (only_one or prompts[0].synthetic):
+        prompts = [Message("system", [part for prompt in prompts for part in prompt.parts])]
+    return [*prompts, *rest]
+
+
+def _is_system(step: Turn) -> TypeGuard[Message]:
+    return isinstance(step, Message) and step.role in SYSTEM_ROLES
 
 
 def move_media(steps: list[Turn], log: list[Change]) -> list[Turn]:
@@ -107,7 +128,9 @@ def _assistant(step: Answer, own: bool) -> Json:
     message = {"role": "assistant", "content": content, **(step.extra if own else {})}
     if calls:
         message["tool_calls"] = [_tool_call(call, own) for call in calls]
-        if step.reasoning and not own:
+        message.update(step.restored)
+        # If the store knows the message, it also knows the field that its reasoning came in.
+        if step.reasoning and not own and step.own is None:
             message["reasoning_content"] = step.reasoning
     return message
 
@@ -117,6 +140,7 @@ def _tool_call(call: Call, own: bool) -> Json:
     if extra.get("type") not in ("function", None):
         return {"id": call.id, **extra}
     function = {"name": call.name, "arguments": call.arguments or as_text(call.input)}
+    function.update(call.function_extra if own else {})
     return {"id": call.id, **extra, "type": "function", "function": function}
 
 

@@ -4,6 +4,7 @@ from toolcards.jsontext import Json, loads, member, objects, present, without
 from toolcards.model.events import (
     CallDelta,
     CardUpdate,
+    Citation,
     End,
     Failure,
     FrameRest,
@@ -17,7 +18,7 @@ from toolcards.protocols import sse
 from toolcards.protocols.encoder import Encoder, EncoderOptions
 from toolcards.protocols.openai_chat import NAME
 from toolcards.protocols.openai_chat.chunks import chunk, new_envelope, without_text
-from toolcards.protocols.openai_chat.completion import Completion
+from toolcards.protocols.openai_chat.completion import Completion, with_texts
 from toolcards.protocols.view import error_body
 
 
@@ -33,11 +34,16 @@ class ChatEncoder(Encoder):
         # Whether the upstream's own chunks go out.
         self.forwarding = options.upstream_api == NAME
         self._completion = None if options.stream else Completion()
+        self._document: Json | None = None
+        # Another protocol's calls are held, since only its ending shows that they are whole.
+        self._held_calls: list[CallDelta] = []
+        self._length = 0
         self._sends_frames = self.forwarding and options.stream
 
     def start(self, event: Start) -> bytes:
         if self.forwarding:
             self.envelope.update(event.original)
+            self._document = None if self.writes_calls else event.document
             return b""
         self.envelope.update(present(id=event.id or None, model=event.model or None))
         return self.frame({"role": "assistant", "content": ""})
@@ -47,6 +53,7 @@ class ChatEncoder(Encoder):
             return event.frame
         if event.frame and self.forwarding:
             return self.emit(loads(sse.data_of(event.frame)))
+        self._length += len(event.text)
         return self.frame({"content": event.text}, event.choice)
 
     def reasoning(self, event: ReasoningDelta) -> bytes:
@@ -56,9 +63,15 @@ class ChatEncoder(Encoder):
         return self._unless_forwarding({"refusal": event.text}, event.choice)
 
     def call_delta(self, event: CallDelta) -> bytes:
-        if self.writes_calls:
-            return b""
-        return self._unless_forwarding({"tool_calls": [call_entry(event)]}, event.choice)
+        if not (self.writes_calls or self.forwarding):
+            self._held_calls.append(event)
+        return b""
+
+    def citation(self, event: Citation) -> bytes:
+        span = {"start_index": max(0, self._length - event.chars), "end_index": self._length}
+        cited = {"url": event.url, "title": event.title, **span}
+        annotation = {"type": "url_citation", "url_citation": cited}
+        return self._unless_forwarding({"annotations": [annotation]}, event.choice)
 
     def card(self, update: CardUpdate) -> bytes:
         return b""
@@ -87,7 +100,9 @@ class ChatEncoder(Encoder):
         finish = b""
         if not self.forwarding:
             usage = present(usage=self.usage and self.usage.public())
-            finish = self.frame({}, finish=self.finish_reason(end.reason), **usage)
+            calls = () if end.cut_short else self._held_calls
+            finish = b"".join(self.frame({"tool_calls": [call_entry(call)]}) for call in calls)
+            finish += self.frame({}, finish=self.finish_reason(end.reason), **usage)
         elif not end.reason:
             finish = self.frame({}, finish=self.finish_reason(None))
         return finish + b"".join(map(self.original, end.tail)) + sse.DONE
@@ -102,7 +117,10 @@ class ChatEncoder(Encoder):
 
     def document(self) -> Json:
         assert self._completion
-        return self._completion.whole(self.envelope)
+        whole = self._completion.whole(self.envelope)
+        if self._document:
+            return with_texts(self._document, whole)
+        return {**present(usage=self.usage and self.usage.public()), **whole}
 
     def frame(
         self, delta: Json, choice: int = 0, finish: str | None = None, **top: object

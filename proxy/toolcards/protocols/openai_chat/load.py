@@ -33,6 +33,8 @@ from toolcards.protocols.attachments import data_url
 from toolcards.protocols.fields import checked_messages, model_in_body, wants_stream
 from toolcards.protocols.openai_chat import NAME
 
+_UNTRANSLATABLE = ("audio", "functions", "logprobs", "web_search_options")
+
 
 def load_request(
     incoming: Incoming, body: Json | None = None, card_ids: Collection[str] = ()
@@ -67,19 +69,25 @@ def text_of(content: Any) -> str:
 
 
 def _settings(body: Json) -> Settings:
+    most, choice = body.get("max_completion_tokens"), member(body, "tool_choice")
+    allowed = member(choice, "allowed_tools")
+    names = [string(member(tool, "function"), "name") for tool in objects(allowed.get("tools"))]
     return Settings(
-        max_tokens=body.get("max_completion_tokens") or body.get("max_tokens"),
+        max_tokens=body.get("max_tokens") if most is None else most,
         temperature=body.get("temperature"),
         top_p=body.get("top_p"),
         stop=body.get("stop"),
         reasoning_effort=body.get("reasoning_effort"),
         schema=member(member(body, "response_format"), "json_schema").get("schema"),
-        tool_choice=string(body, "tool_choice"),
-        required_tool=string(member(member(body, "tool_choice"), "function"), "name"),
+        json_object=member(body, "response_format").get("type") == "json_object",
+        tool_choice=string(body, "tool_choice") or string(allowed, "mode"),
+        allowed_tools=names if allowed else None,
+        required_tool=string(member(choice, "function"), "name"),
         parallel_calls=body.get("parallel_tool_calls") is not False,
         choices=1 if body.get("n") is None else body["n"],
         user=string(body, "user"),
         needs_usage=not body.get("stream"),
+        untranslatable=[key for key in _UNTRANSLATABLE if body.get(key) not in (None, False, [])],
         extra=without(body, "messages", "tools"),
     )
 
@@ -89,7 +97,9 @@ def _tool(tool: Json) -> Tool:
         return Tool(string(tool, "name") or string(tool, "type"), original=tool)
     function = member(tool, "function")
     name, description = string(function, "name"), string(function, "description")
-    return Tool(name, description, member(function, "parameters"), tool)
+    return Tool(
+        name, description, member(function, "parameters"), tool, function.get("strict") is True
+    )
 
 
 def _content(content: Any) -> list[Content]:
@@ -138,6 +148,7 @@ def _call(sent: Json, card_ids: Collection[str], repairs: list[Change]) -> Call:
     function = member(sent, "function")
     call = Call(id_text(sent, "id"), string(function, "name"), {})
     call.extra = without(sent, "id", "function")
+    call.function_extra = without(function, "name", "arguments")
     if call.id in card_ids or is_card_id(call.id):
         call.runner = "backend"
     if (parsed := load_object(string(function, "arguments"))) is not None:
