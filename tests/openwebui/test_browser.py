@@ -15,7 +15,7 @@ from tests.support import wire
 from tests.support.backend import CUT, HANG, Backend, saying
 from tests.support.browser import chromium
 from tests.support.proxy import in_process, until
-from toolcards.clients.openwebui.view import TASK_HEADER
+from toolcards.clients.openwebui.tasks import TASK_HEADER
 
 pytestmark = [
     pytest.mark.external,

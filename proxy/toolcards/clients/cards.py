@@ -20,6 +20,9 @@ class CardsEncoder(ChatEncoder):
             self._cards[card["id"]] = {**card, "choice": update.choice} if update.choice else card
         return self.frame({}, update.choice, tool_card=card)
 
+    def progress(self, update: CardUpdate) -> bytes:
+        return self.card(update) if self.options.stream else b""
+
     def document(self) -> Json:
         return {**super().document(), "tool_cards": list(self._cards.values())}
 

@@ -26,6 +26,12 @@ class Page:
         self.reopen = self.reopen or self._code.opener()
         return self._code.closer()
 
+    def open_block(self) -> str:
+        """The text that leaves an open fence and then a blank line, as a Markdown block needs."""
+        closer = self.leave_fence()
+        ending = "".join(piece[-2:] for piece in (*self.pieces[-2:], closer))[-2:]
+        return closer + ("\n" * (2 - len(ending) + len(ending.rstrip("\n"))) if ending else "")
+
     def resume(self) -> str:
         """The text that takes the reply up again after a card."""
         reopen, self.reopen = self.reopen, ""

@@ -3,7 +3,7 @@
 from toolcards.clients.cards import CardsView
 from toolcards.clients.librechat.view import LibreChatView
 from toolcards.clients.markdown import MarkdownView
-from toolcards.clients.openwebui.view import OpenWebUiView
+from toolcards.clients.openwebui.view import LegacyView, OpenWebUiView
 from toolcards.clients.tags import TagsView
 from toolcards.protocols.registry import PROTOCOL_VIEWS
 from toolcards.protocols.view import View
@@ -15,6 +15,7 @@ _CHAT_VIEWS: tuple[View, ...] = (
     TagsView(),
     LibreChatView(),
     OpenWebUiView(),
+    LegacyView(),
 )
 
 VIEWS = {view.name: view for view in (*_CHAT_VIEWS, *PROTOCOL_VIEWS)}

@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from toolcards.clients.inserting import InsertingEncoder
+from toolcards.clients.labels import Labels, file_line
 from toolcards.markup.mindroom import write_tag
-from toolcards.model.cards import FINAL, NOT_RUN, Card
+from toolcards.model.cards import FINAL, Card
 from toolcards.model.events import CardUpdate
 from toolcards.model.request import Request
 from toolcards.protocols.encoder import Encoder, EncoderOptions
@@ -14,6 +15,10 @@ from toolcards.protocols.openai_chat.view import ChatView
 class TagsEncoder(InsertingEncoder):
     """Each tag is a delta of its own, as MindRoom sends them, and ids count from 1."""
 
+    def __init__(self, options: EncoderOptions) -> None:
+        super().__init__(options)
+        self._labels = Labels()
+
     def card(self, update: CardUpdate) -> bytes:
         card = update.card
         out = self._tag(replace(card, state="running"), update.choice) if update.new else b""
@@ -21,10 +26,16 @@ class TagsEncoder(InsertingEncoder):
 
     def never_ran(self, update: CardUpdate) -> bytes:
         # A start tag without its done tag would spin for ever.
-        return self._tag(replace(update.card, state="success", result=NOT_RUN), update.choice)
+        closed = replace(update.card, state="success", result=update.card.outcome)
+        return self._tag(closed, update.choice)
 
     def _tag(self, card: Card, choice: int) -> bytes:
-        return self.insert(write_tag(card, str(card.index + 1)), choice)
+        """A tag has only a call and a result, so the other fields go into those as words."""
+        result = card.result if card.outcome_known else card.outcome
+        if files := [f"Attached: {file_line(file)}" for file in card.attachments]:
+            result = "\n".join(filter(None, (result, *files)))
+        worded = replace(card, call=self._labels.prefix(card) + card.call, result=result)
+        return self.insert(write_tag(worded, str(card.index + 1)), choice)
 
 
 class TagsView(ChatView):

@@ -1,1 +1,1 @@
-"""Open WebUI: its view, and the settings that connect it."""
+"""Open WebUI: its views, and the settings that connect it."""

@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from toolcards.clients.openwebui.view import TASK_HEADER
+from toolcards.clients.openwebui.tasks import TASK_HEADER
 
 # Open WebUI fills in the placeholders. ENABLE_FORWARD_USER_INFO_HEADERS would send the two ids too,
 # but with each user's name and email address, and to every connection.
@@ -16,7 +16,9 @@ _HEADERS = {
 _MINIMUM = "0.11.4"
 
 _SETTINGS = """\
-# These settings need Open WebUI {minimum} or later. In older ones, cards are lost or doubled.
+# These settings need Open WebUI {minimum} or later. In older ones, cards are lost or doubled, so
+# use the URL {legacy} there. Before 0.9.6, also leave Headers
+# empty, and set ENABLE_FORWARD_USER_INFO_HEADERS=true to tell the proxy the chat and the user.
 #
 # In a running Open WebUI, add an OpenAI API connection under Admin Settings > Connections:
 #
@@ -38,6 +40,7 @@ def settings_text(root: str, key_variable: str) -> str:
     return _SETTINGS.format(
         minimum=_MINIMUM,
         base=base,
+        legacy=f"{root}/openwebui-legacy/v1",
         quoted_base=shlex.quote(base),
         key=key_variable,
         headers=json.dumps(_HEADERS),

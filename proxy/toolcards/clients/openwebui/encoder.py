@@ -3,37 +3,51 @@
 Open WebUI keeps a reply as a list of output items. It takes a chat chunk with the `type` of a
 Responses event for a change to that list: a new item id is appended, and a known one is replaced.
 When the stream ends it runs every call that has no output item and asks the model again, so every
-card is given one, however the reply ends.
+card is given one or is withdrawn, however the reply ends.
 """
 
-from toolcards.clients.inserting import InsertingEncoder
-from toolcards.jsontext import Json, as_text, well_formed
+from toolcards.clients.openwebui import approvals, items
+from toolcards.clients.openwebui.base import BaseEncoder
+from toolcards.jsontext import Json, as_text
 from toolcards.model.cards import FINAL, Card
-from toolcards.model.events import CallDelta, CardUpdate, End, Failure
-from toolcards.protocols import sse
+from toolcards.model.events import CallDelta, CardUpdate, End, Question, TextDelta
 from toolcards.protocols.encoder import EncoderOptions
 from toolcards.protocols.openai_chat.encoder import call_entry
 
 # An index past the end of the list appends, and only Open WebUI knows how long the list is.
 _APPEND = 1_000_000
-_LONG_RESULT = 4096
-_DROPPED = "The result is over Open WebUI's CHAT_STREAM_RESPONSE_CHUNK_MAX_BUFFER_SIZE."
 
 
-class OpenWebUiEncoder(InsertingEncoder):
+class OpenWebUiEncoder(BaseEncoder):
     writes_calls = True
 
-    def __init__(self, options: EncoderOptions) -> None:
+    def __init__(self, options: EncoderOptions, *, can_ask: bool) -> None:
         super().__init__(options)
+        self._can_ask = can_ask
         # The call item last sent for each card that is still open.
         self._open: dict[str, Json] = {}
         self._client_calls: list[CallDelta] = []
+        self._asking: CallDelta | None = None
 
     def card(self, update: CardUpdate) -> bytes:
         return self._write(update, closing=update.card.state in FINAL)
 
+    def progress(self, update: CardUpdate) -> bytes:
+        return self._write(update, closing=False)
+
     def never_ran(self, update: CardUpdate) -> bytes:
         return self._write(update, closing=True)
+
+    def suspended(self, update: CardUpdate) -> bytes:
+        """An open card would hold back the answer, and a closed one would claim an outcome."""
+        return self._frames([items.withdrawn(update.card)], update.choice)
+
+    def question(self, event: Question) -> bytes:
+        # Open WebUI does not ask if the reply has another call for it.
+        if not self._can_ask or self._client_calls:
+            return super().question(event)
+        self._asking = approvals.call_for(event.card)
+        return self.text(TextDelta(event.text))
 
     def client_call(self, card: Card, choice: int) -> bytes:
         """Keeps back the calls that Open WebUI is to run, which it does only at the end anyway.
@@ -53,9 +67,12 @@ class OpenWebUiEncoder(InsertingEncoder):
         return b""
 
     def end(self, end: End) -> bytes:
-        calls = [] if end.cut_short else self._client_calls
+        calls = [self._asking] if self._asking else [] if end.cut_short else self._client_calls
         frames = [self.frame({"tool_calls": [call_entry(call)]}, call.choice) for call in calls]
         return b"".join(frames) + super().end(end)
+
+    def finish_reason(self, reason: str | None) -> str:
+        return "tool_calls" if self._asking else super().finish_reason(reason)
 
     def amend(self, choice: Json) -> Json:
         choice = super().amend(choice)
@@ -63,59 +80,25 @@ class OpenWebUiEncoder(InsertingEncoder):
             return {**choice, "finish_reason": "stop"}
         return choice
 
-    def failure(self, failure: Failure) -> bytes:
-        # Open WebUI reports the error frame, and its outlet filters for API callers wait for DONE.
-        return super().failure(failure) + sse.DONE
-
     def _write(self, update: CardUpdate, *, closing: bool) -> bytes:
         card, choice = update.card, update.choice
-        call = _call(card, closing=closing)
-        items = [] if self._open.pop(card.id, None) == call else [call]
+        call = (items.closed_call if closing else items.open_call)(card, self.label(card))
+        changed = [] if self._open.pop(card.id, None) == call else [call]
         if closing:
-            # A line over Open WebUI's size limit is dropped, and its call would then be run.
-            if len(card.outcome) > _LONG_RESULT:
-                items.append(_output(card, _DROPPED, call["status"]))
-            items.append(_output(card, card.outcome, call["status"]))
+            changed += items.outputs(card)
         else:
             self._open[card.id] = call
-            # An unseen slot for the result. A call apart from its result drops out of the history.
-            if update.new:
-                items.append({"type": "pending_tool_result", "id": f"fco_{card.id}"})
-        # The text on each side of a card is rendered apart, so a fence cannot stay open across it.
-        closer = self.insert(self.pages[choice].leave_fence(), choice) if update.new else b""
-        return closer + b"".join(
+            changed += [items.slot(card)] if update.new else []
+        notes = [items.file_note(card)] if closing and card.attachments else []
+        # The text on each side of an item is rendered apart, so a fence cannot stay open across it.
+        splits_text = update.new or notes
+        closer = self.insert(self.pages[choice].leave_fence(), choice) if splits_text else b""
+        return closer + self._frames(changed + notes, choice)
+
+    def _frames(self, changed: list[Json], choice: int) -> bytes:
+        return b"".join(
             self.frame(
                 {}, choice, type="response.output_item.added", output_index=_APPEND, item=item
             )
-            for item in items
+            for item in changed
         )
-
-
-def _call(card: Card, *, closing: bool) -> Json:
-    """`status` is that of the arguments: "completed" spins as executing until there is an output.
-
-    "pending" would offer a button that runs the call, and "incomplete" gets a green tick.
-    """
-    if closing:
-        status = "completed" if card.state == "success" else "failed"
-    else:
-        status = "completed" if card.state == "running" else "in_progress"
-    return {
-        "type": "function_call",
-        "id": f"fc_{card.id}",
-        "call_id": card.id,
-        "name": well_formed(card.name),
-        "arguments": as_text(card.input),
-        "status": status,
-    }
-
-
-def _output(card: Card, text: str, status: str) -> Json:
-    return {
-        "type": "function_call_output",
-        "id": f"fco_{card.id}",
-        "call_id": card.id,
-        # A plain string here breaks the chat for good, and half a surrogate pair loses the frame.
-        "output": [{"type": "input_text", "text": well_formed(text)}],
-        "status": status,
-    }

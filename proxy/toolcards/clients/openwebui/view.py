@@ -1,56 +1,71 @@
-"""Open WebUI's requests: which are turns of a chat, and which are tasks beside it."""
+"""Open WebUI's requests, and which encoder answers each."""
+
+from dataclasses import dataclass
 
 from toolcards.clients.markdown import MarkdownEncoder
+from toolcards.clients.openwebui import approvals, legacy, tasks
+from toolcards.clients.openwebui.base import name_in
 from toolcards.clients.openwebui.encoder import OpenWebUiEncoder
-from toolcards.model.request import Incoming, Request, filled
-from toolcards.model.turns import Message
+from toolcards.history.recall import prompt_text
+from toolcards.model.request import Incoming, Request
+from toolcards.model.turns import Answer
 from toolcards.protocols.encoder import Encoder, EncoderOptions
+from toolcards.protocols.fields import checked_messages
 from toolcards.protocols.openai_chat.encoder import ChatEncoder
+from toolcards.protocols.openai_chat.load import load_request
 from toolcards.protocols.openai_chat.view import ChatView
 
-# Set on the connection to the placeholder `{{TASK}}`, which is empty for a turn of the chat.
-TASK_HEADER = "X-OpenWebUI-Task"
-# How its default task prompts begin. `### Task:` alone also begins a turn with retrieved context.
-_TASK_OPENINGS = (
-    "### Task:\nGenerate a concise",
-    "### Task:\nGenerate 1-3 broad tags",
-    "### Task:\nGenerate a detailed prompt",
-    "### Task:\nPredict 3-5 useful",
-    "### Task:\nAnalyze the chat history",
-    "### Task:\nYou are an autocompletion system",
-    "### Task:\nSummarize the conversation history",
-    "Your task is to reflect the speaker's",
-    "Review the completed conversation turn",
-    "Available Tools: [",
-)
 _TEMPORARY_CHATS = ("temporary:", "local:")
+
+
+@dataclass(kw_only=True)
+class _Task(Request):
+    name: str
 
 
 class OpenWebUiView(ChatView):
     name = "openwebui"
 
     def load_request(self, incoming: Incoming) -> Request:
-        request = super().load_request(incoming)
+        # Both views read both forms, since a chat outlives an upgrade of Open WebUI.
+        sent = checked_messages(incoming.body)
+        messages = [one for m in sent for one in legacy.as_calls(approvals.as_typed(m))]
+        body = None if messages == sent else {**incoming.body, "messages": messages}
+        request = load_request(incoming, body)
+        _remove_labels(request)
         request.whole_chat = True
         # It would try to run a call of a tool that it never offered, and ask the backend again.
         request.others_are_cards = request.stream
-        task = filled(incoming.headers, TASK_HEADER.lower())
-        request.task = _looks_like_task(request) if task is None else bool(task)
         # All the temporary chats of a browser tab have one id, and would share a backend session.
         if request.conversation.startswith(_TEMPORARY_CHATS):
             request.conversation = ""
-        return request
+        task = tasks.task_of(request, incoming.headers)
+        request.task = bool(task)
+        return _Task(**vars(request), name=task) if task else request
 
     def encoder(self, request: Request, options: EncoderOptions) -> Encoder:
         if request.task:
             return ChatEncoder(options)
-        return OpenWebUiEncoder(options) if request.stream else MarkdownEncoder(options)
+        if not request.stream:
+            return MarkdownEncoder(options)
+        can_ask = any(tool.name == approvals.TOOL for tool in request.tools)
+        return OpenWebUiEncoder(options, can_ask=can_ask)
+
+    def answer_task(self, request: Request) -> str:
+        assert isinstance(request, _Task)
+        return tasks.answer(request.name, prompt_text(request.turns))
 
 
-def _looks_like_task(request: Request) -> bool:
-    if request.stream or request.tools:
-        return False
-    match [t for t in request.turns if not (isinstance(t, Message) and t.role == "system")]:
-        case [Message(role="user")]:
-            return any(turn.text.startswith(_TASK_OPENINGS) for turn in request.turns)
-    return False
+class LegacyView(OpenWebUiView):
+    name = "openwebui-legacy"
+
+    def encoder(self, request: Request, options: EncoderOptions) -> Encoder:
+        return ChatEncoder(options) if request.task else legacy.LegacyEncoder(options)
+
+
+def _remove_labels(request: Request) -> None:
+    """A call that the store no longer has goes to the backend as Open WebUI returned it."""
+    for turn in request.turns:
+        for call in turn.calls if isinstance(turn, Answer) else ():
+            if call.runner == "backend":
+                call.name = name_in(call.name)
