@@ -1,7 +1,9 @@
 """Taking an upstream's secrets out of what it says."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import quote
 
 from msgspec.structs import replace
 
@@ -65,9 +67,13 @@ class StreamScrubber:
 
 
 def _spellings(secrets: list[str], shortest: int) -> list[bytes]:
-    """Each as it is and as JSON may escape it, longest first."""
-    long = [secret.encode() for secret in secrets if len(secret) >= shortest]
-    return sorted({*long, *(one.replace(b"/", b"\\/") for one in long)}, key=len, reverse=True)
+    """Each as it is and as JSON or a URL may escape it, longest first."""
+    spelled: set[str] = set()
+    for secret in (one for one in secrets if len(one) >= shortest):
+        in_json = json.dumps(secret)[1:-1]
+        spelled |= {secret, in_json, in_json.replace("/", "\\/"), quote(secret, safe="")}
+        spelled |= {in_json.replace("+", "\\u002B"), in_json.replace("=", "\\u003d")}  # .NET, Gson
+    return sorted((one.encode() for one in spelled), key=len, reverse=True)
 
 
 def _without(secrets: list[bytes], said: bytes) -> bytes:

@@ -1,7 +1,7 @@
 """Applying the history mode, and repairing what model APIs refuse.
 
-The outcome is a list of steps. A step is an `Answer` whose calls come last and all have a result,
-a valid name, and an id that is valid and unique.
+The outcome is a list of steps. A step is an `Answer` whose calls all have a result, a valid name,
+and an id that is valid and unique. They come last, unless the upstream itself put them elsewhere.
 """
 
 import re
@@ -51,7 +51,9 @@ def make_steps(
         if not isinstance(turn, Answer):
             steps.append(turn)
             continue
-        groups = list(_split(_apply_mode(turn.parts, rules, log, whole), log))
+        parts = _apply_mode(turn.parts, rules, log, whole)
+        as_issued = turn.own and rules.takes_call_blocks and parts == turn.parts
+        groups = [parts] if as_issued else list(_split(parts, log))
         for parts in groups:
             step = Answer(
                 [repairer.repair(p, turn.own) if isinstance(p, Call) else p for p in parts]
@@ -190,7 +192,8 @@ class _Repairer:
         if call.result is None:
             self._note(call, Change("missing_result", f"Gave {label} an error result."))
             call.result = Result("", INTERRUPTED, failed=True)
-        if call.card and call.card.runner == "client":
+        takes_fields = call.card and (self._rules.blocks_are_fields or own)
+        if call.card and call.card.runner == "client" and takes_fields:
             call.extra = {**call.card.extra, **call.extra}
         by_client = call.runner == "client"
         longest = self._rules.longest_name if by_client else _LONGEST_NAME

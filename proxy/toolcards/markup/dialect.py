@@ -37,16 +37,17 @@ class Dialect:
     event: Callable[[str, Json], CallUpdate | None] | None = None
 
 
-def _thought_tag(tag: str, *, own_line: bool) -> tuple[str, Form]:
+def _thought_tag(tag: str, *, own_line: bool) -> Form:
     def read(cursor: Cursor) -> Reading[None]:
         yield from cursor.expect(tag)
 
-    return "", Form(tag, read, own_line=own_line)
+    return Form(tag, read, own_line=own_line)
 
 
 # These stay text. Between them, a form that may be drafted is text too.
-THOUGHT_START = _thought_tag("<think>", own_line=True)
-THOUGHT_END = _thought_tag("</think>", own_line=False)
+_THOUGHT_TAGS = ("think", "thinking", "thought")
+THOUGHT_STARTS = tuple(_thought_tag(f"<{name}>", own_line=True) for name in _THOUGHT_TAGS)
+THOUGHT_ENDS = tuple(_thought_tag(f"</{name}>", own_line=False) for name in _THOUGHT_TAGS)
 
 
 class Grammar:
@@ -55,9 +56,10 @@ class Grammar:
     def __init__(self, dialects: Iterable[Dialect]) -> None:
         self.dialects = tuple(dialects)
         self.forms = [(dialect.name, form) for dialect in self.dialects for form in dialect.forms]
-        self.forms_in_thought = [*(one for one in self.forms if not one[1].drafted), THOUGHT_END]
+        self.forms_in_thought = [one for one in self.forms if not one[1].drafted]
         if any(form.drafted for _, form in self.forms):
-            self.forms.append(THOUGHT_START)
+            self.forms += (("", form) for form in THOUGHT_STARTS)
+            self.forms_in_thought += (("", form) for form in THOUGHT_ENDS)
         self.injected = [dialect.injected for dialect in self.dialects if dialect.injected]
         self.events = [dialect.event for dialect in self.dialects if dialect.event]
         openers = sorted({form.opener for _, form in (*self.forms, *self.forms_in_thought)})

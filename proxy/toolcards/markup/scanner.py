@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from toolcards.markup.code import CodeTracker, Span
 from toolcards.markup.cursor import BREAK, END, Cursor, MalformedError, NotMarkupError, Reading
-from toolcards.markup.dialect import THOUGHT_END, THOUGHT_START, Form, Grammar
+from toolcards.markup.dialect import THOUGHT_ENDS, THOUGHT_STARTS, Form, Grammar
 from toolcards.model.events import CallUpdate
 
 Piece = str | CallUpdate
@@ -192,8 +192,8 @@ class Scanner:
     def _accept(self, form: Form, update: CallUpdate | None) -> None:
         raw = "".join([*self._held, self._cursor.text[self._start : self._cursor.pos]])
         self._held, self._held_size, self._attempt = [], 0, None
-        if form is THOUGHT_START[1] or form is THOUGHT_END[1]:
-            self._thinking = form is THOUGHT_START[1] and not self._code.span
+        if update is None and (form in THOUGHT_STARTS or form in THOUGHT_ENDS):
+            self._thinking = form in THOUGHT_STARTS and not self._code.span
             self._text(raw)
             return
         self._trailer = form.trailer

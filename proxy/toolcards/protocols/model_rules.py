@@ -13,19 +13,21 @@ ModelRule = Literal[
     "one_sampling",
     "max_completion_tokens",
     "no_reasoning_effort",
+    "effort_up_to_high",
     "one_system_message",
     "no_user_after_tool",
     "unsigned_thinking",
 ]
 
 _MODELS: dict[str, tuple[ModelRule, ...]] = {
-    r"claude-(?:[a-z]+-(?:4[-.](?:[7-9]|\d\d)|[5-9])(?!\d)|mythos)": (
+    r"claude-(?:(?:[a-z]+-)?(?:4[-.](?:[7-9]|\d\d)|[5-9])(?!\d)|mythos)": (
         "adaptive_thinking",
         "no_sampling",
     ),
-    r"claude-[a-z]+-4[-.][1-6](?!\d)": ("one_sampling",),
-    r"(?:^|[/.])(?:gpt-[5-9]|o\d)": ("max_completion_tokens", "no_sampling"),
+    r"claude-(?:[a-z]+-)?4[-.][1-6](?!\d)": ("one_sampling",),
+    r"(?:^|[/.:])o\d|gpt-[5-9]": ("max_completion_tokens", "no_sampling"),
     r"gpt-[34]": ("no_reasoning_effort",),
+    r"(?:^|[/.:])o\d|gpt-5(?!\.[2-9])|gpt-oss|gemini|grok": ("effort_up_to_high",),
     r"qwen": ("one_system_message",),
     r"(?:mi[sx]|minis|codes|devs|magis|pix|vox)tral": ("no_user_after_tool",),
     r"deepseek|kimi|glm|minimax|qwen|gpt-oss": ("unsigned_thinking",),

@@ -1,8 +1,8 @@
 """The UI message stream out."""
 
-from toolcards.jsontext import present
+from toolcards.jsontext import Json, present
 from toolcards.model.cards import Card
-from toolcards.model.events import CardUpdate, Citation, End, Failure
+from toolcards.model.events import CardUpdate, Citation, End, Failure, Usage
 from toolcards.protocols import sse
 from toolcards.protocols.apps import AppEncoder
 from toolcards.protocols.parts import Finish, Kind
@@ -68,11 +68,22 @@ class UiMessageEncoder(AppEncoder):
         return _input(call_id, card)
 
     def write_finish(self, finish: Finish, end: End) -> bytes:
-        reason = finish.replace("_", "-")
-        return _event("finish-step") + _event("finish", finishReason=reason) + sse.DONE
+        ending = present(
+            finishReason=finish.replace("_", "-"),
+            messageMetadata=self.usage and {"usage": _counts(self.usage)},
+        )
+        return _event("finish-step") + _event("finish", **ending) + sse.DONE
 
     def write_failure(self, failure: Failure) -> bytes:
         return _event("error", errorText=failure.message) + sse.DONE
+
+
+def _counts(usage: Usage) -> Json:
+    return present(
+        inputTokens=usage.input_tokens,
+        outputTokens=usage.output_tokens,
+        totalTokens=usage.total_tokens,
+    )
 
 
 def _input(call_id: str, card: Card, **more: object) -> bytes:

@@ -7,7 +7,7 @@ from toolcards.jsontext import Json, dumps, loads, member, objects, without
 from toolcards.model.caller import Caller
 from toolcards.model.request import Request, bad_request
 from toolcards.model.session import Session
-from toolcards.model.turns import SYSTEM_ROLES, Call, Change, Message, Opaque, Text, Turn
+from toolcards.model.turns import SYSTEM_ROLES, Answer, Call, Change, Message, Opaque, Text, Turn
 from toolcards.protocols.anthropic import NAME, blocks
 from toolcards.protocols.anthropic.decoder import MessagesDecoder
 from toolcards.protocols.anthropic.dump import MessageDumper, dump_block, loop_lacks_thinking
@@ -47,7 +47,8 @@ class MessagesApi(HttpApi):
     ) -> Outgoing:
         own, rules = request.protocol == NAME, upstream.rules_for(request.model)
         body = dict(request.body) if own else translate(request, upstream.max_tokens, rules)
-        if own and body.get("thread"):  # the server has the history that these messages go on from
+        # The server has the history that these messages go on from.
+        if own and body.get("thread") and member(body, "thread").get("type") != "create":
             history.changes.clear()
             context = ""
         else:
@@ -103,11 +104,14 @@ def _add_messages(
     if not (messages := dumper.dump(steps)):
         raise bad_request("The conversation has no message with any content.")
     thinks = member(body, "thinking").get("type") == "enabled"
-    if thinks and not unsigned and loop_lacks_thinking(messages):
+    unchanged = is_unchanged(request, [*prompts, *steps], NAME)
+    # An upstream that opened the loop without thinking does not miss it.
+    issued = unchanged and all(step.own for step in steps if isinstance(step, Answer))
+    if thinks and not (unsigned or issued) and loop_lacks_thinking(messages):
         note = "Turned thinking off, because the open tool loop has lost its thinking block."
         log.append(Change("thinking", note))
         del body["thinking"]
-    if not is_unchanged(request, [*prompts, *steps], NAME):
+    if not unchanged:
         body["messages"] = messages
     return dumper.context()
 

@@ -63,8 +63,11 @@ class BlockBuilder:
         self._citations: list[Any] = []
 
     @property
-    def has_input_deltas(self) -> bool:
-        return any(self._pieces.get("partial_json", ()))
+    def arguments(self) -> str:
+        """A call's input, as it was spelled."""
+        return "".join(self._pieces.get("partial_json", ())) or as_text(
+            member(self._block, "input")
+        )
 
     def add(self, delta: Json) -> None:
         if "citation" in delta:

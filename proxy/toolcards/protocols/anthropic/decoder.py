@@ -21,37 +21,42 @@ from toolcards.model.events import (
     Original,
     ProviderData,
     ReasoningDelta,
+    RefusalDelta,
     Start,
     TextDelta,
     TextEnd,
     Usage,
 )
+from toolcards.protocols import sse
 from toolcards.protocols.anthropic import NAME, blocks
+from toolcards.protocols.arguments import is_cut
 from toolcards.protocols.attachments import data_url
-from toolcards.protocols.decoder import Decoder, DecoderOptions, invalid, parse_frame, reported
+from toolcards.protocols.decoder import CUT, Decoder, DecoderOptions, invalid, parse_frame, reported
 
 _REASON_OF_STOP = {
     "end_turn": "stop",
     "stop_sequence": "stop",
     "pause_turn": "length",
+    "compaction": "length",
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "tool_use": "tool_calls",
     "refusal": "content_filter",
 }
-
-
 # The model's calls were rejected, and must not be run.
 _FAILED_STOPS = ("schema_enforcement_failed", "error")
+# The fields of a message that a stream gives at its end.
+_ENDING = ("stop_reason", "stop_sequence", "stop_details", "container")
 
 
 class MessagesDecoder(Decoder):
     def __init__(self, options: DecoderOptions) -> None:
         super().__init__(options)
-        # By index, the open blocks other than text, and the position of each call for the client.
+        # By index, the open blocks other than text.
         self._open: dict[int, blocks.BlockBuilder] = {}
-        self._positions: dict[int, int] = {}
-        self._client_calls = 0
+        # The calls for the client wait for the ending, which alone shows that they may be run.
+        self._client_calls: list[CallDelta] = []
+        self._message_id: str | None = None
         self._counts: Json = {}
         self._stop_reason = ""
         self._has_incomplete_block = False
@@ -62,6 +67,11 @@ class MessagesDecoder(Decoder):
 
     def read_frame(self, name: str, data: bytes, frame: bytes | None) -> list[Event]:
         event = parse_frame(data)
+        if name == "error" or (event and event.get("error") and "type" not in event):
+            error = (event.get("error") or event) if event else data.decode(errors="replace")
+            return self.close(reported(error or "Error"))
+        if data.strip() == sse.DONE_DATA:  # from a gateway
+            return self.close(None if self.complete else CUT)
         if event is None:
             return self.close(invalid("a frame that is not a JSON object")) if data.strip() else []
         return self._read_event(event)
@@ -72,22 +82,32 @@ class MessagesDecoder(Decoder):
         return self._read_message(reply) + self.close()
 
     def close(self, failure: Failure | None = None) -> list[Event]:
-        if self._has_incomplete_block and self.reason != "content_filter":
+        has_open_call = any(block.type == "tool_use" for block in self._open.values())
+        if has_open_call and not self.complete:
+            failure = failure or CUT
+        elif (has_open_call or self._has_incomplete_block) and self.reason != "content_filter":
             self.reason = "length"
         if self._stop_reason in _FAILED_STOPS and not self.options.expected.forwarded:
             words = f"The upstream ended the reply with the reason {self._stop_reason!r}."
             failure = failure or reported(words)
-        return super().close(failure)
+        may_run = not failure and self.reason not in ("length", "content_filter")
+        return [*(self._client_calls if may_run else ()), *super().close(failure)]
 
     def _read_message(self, message: Json) -> list[Event]:
         """A message that holds its blocks already, as the events that would have made it."""
         opening: Json = {**message, "content": [], "stop_reason": None}
         events: list[Json] = [{"type": "message_start", "message": opening}]
         for index, block in enumerate(objects(message.get("content"))):
-            events.append({"type": "content_block_start", "index": index, "content_block": block})
+            # Some clients read a call's input from its deltas alone.
+            is_call = block.get("type") == "tool_use" and member(block, "input")
+            start = {**block, "input": {}} if is_call else block
+            events.append({"type": "content_block_start", "index": index, "content_block": start})
+            if is_call:
+                delta = {"type": "input_json_delta", "partial_json": as_text(block["input"])}
+                events.append({"type": "content_block_delta", "index": index, "delta": delta})
             events.append({"type": "content_block_stop", "index": index})
         if message.get("stop_reason"):
-            stop = {key: message.get(key) for key in ("stop_reason", "stop_sequence")}
+            stop = {"stop_sequence": None, **{k: message[k] for k in _ENDING if k in message}}
             events.append({"type": "message_delta", "delta": stop, "usage": message.get("usage")})
         return [out for event in events for out in self._read_event(event)]
 
@@ -101,6 +121,9 @@ class MessagesDecoder(Decoder):
                 return self._stop(event)
             case "message_start":
                 message = member(event, "message")
+                if self._message_id not in (None, string(message, "id")):
+                    return self.close(invalid("a second message before the end of the first"))
+                self._message_id = string(message, "id")
                 if message.get("content") or message.get("stop_reason"):
                     return self._read_message(message)
                 start = Start(string(message, "id"), string(message, "model"))
@@ -111,7 +134,9 @@ class MessagesDecoder(Decoder):
                     return [Original(event), self._usage(event)]
                 self._stop_reason, self.tail = stop, [Original(event)]
                 self.reason = stop if stop in _FAILED_STOPS else _REASON_OF_STOP.get(stop, "stop")
-                return [TextEnd(), self._usage(event)]
+                why = string(member(member(event, "delta"), "stop_details"), "explanation")
+                refusal = [RefusalDelta(why)] if why and stop == "refusal" else []
+                return [TextEnd(), *refusal, self._usage(event)]
             case "message_stop":
                 return self.close()
             case "error":
@@ -146,12 +171,7 @@ class MessagesDecoder(Decoder):
             return [Original(emptied), TextDelta(self.whole_characters(string(block, "text")))]
         self._open[index] = blocks.BlockBuilder(block)
         events: list[Event] = [TextEnd(), Original(event)]
-        if block.get("type") == "tool_use":
-            position = self._positions[index] = self._client_calls
-            self._client_calls += 1
-            call_id, name = string(block, "id"), string(block, "name")
-            events.append(CallDelta(index=position, id=call_id, name=name))
-        elif thinking := string(block, "thinking"):
+        if thinking := string(block, "thinking"):
             events.append(ReasoningDelta(thinking))
         return events
 
@@ -167,8 +187,6 @@ class MessagesDecoder(Decoder):
             block.add(delta)
             if thinking := string(delta, "thinking"):
                 events.append(ReasoningDelta(thinking))
-            elif block.type == "tool_use" and (piece := string(delta, "partial_json")):
-                events.append(CallDelta(index=self._positions[index], arguments=piece))
         return events
 
     def _stop(self, event: Json) -> list[Event]:
@@ -180,9 +198,12 @@ class MessagesDecoder(Decoder):
             return events + [Citation(c["url"], string(c, "title"), 0, self._chars) for c in cited]
         block = builder.whole()
         if builder.type == "tool_use":
-            position = self._positions.pop(index_of(event))
-            if not builder.has_input_deltas:
-                events.append(CallDelta(index=position, arguments=as_text(member(block, "input"))))
+            self._has_incomplete_block |= is_cut(builder.arguments)
+            call_id, name = string(block, "id"), string(block, "name")
+            position = len(self._client_calls)
+            self._client_calls.append(
+                CallDelta(index=position, id=call_id, name=name, arguments=builder.arguments)
+            )
             return [*events, _call(block, "client")]
         events.append(ProviderData(NAME, block))
         if builder.type in blocks.SERVER_CALLS:

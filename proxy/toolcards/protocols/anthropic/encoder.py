@@ -80,6 +80,11 @@ class MessagesEncoder(PartsEncoder):
         self._citations.append(event)
         return b""
 
+    def end(self, end: End) -> bytes:
+        """Citations that no text has followed get an empty block."""
+        needs_block = self._citations and self.open_kind != "text"
+        return (self.open_part("text") if needs_block else b"") + super().end(end)
+
     def write_closing(self, kind: Kind) -> bytes:
         cited: list[Citation] = []
         if kind == "text":

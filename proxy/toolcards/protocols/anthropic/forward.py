@@ -5,7 +5,15 @@ Cards add blocks and split text, so every block gets a new index. All else stays
 
 from toolcards.jsontext import Json, index_of, member, without
 from toolcards.model.cards import Card
-from toolcards.model.events import CardUpdate, Citation, End, Failure, Original, ReasoningDelta
+from toolcards.model.events import (
+    CardUpdate,
+    Citation,
+    End,
+    Failure,
+    Original,
+    ReasoningDelta,
+    RefusalDelta,
+)
 from toolcards.protocols.anthropic import NAME
 from toolcards.protocols.anthropic.encoder import MessagesEncoder
 from toolcards.protocols.encoder import EncoderOptions
@@ -21,6 +29,9 @@ class ForwardingEncoder(MessagesEncoder):
         self._unshown: Json | None = None
 
     def reasoning(self, event: ReasoningDelta) -> bytes:
+        return b""
+
+    def refusal(self, event: RefusalDelta) -> bytes:
         return b""
 
     def citation(self, event: Citation) -> bytes:

@@ -2,6 +2,7 @@
 
 from toolcards.jsontext import Json, index_of, member, present, without
 from toolcards.protocols.anthropic.blocks import BlockBuilder
+from toolcards.protocols.arguments import is_cut
 
 
 class MessageBuilder:
@@ -16,7 +17,10 @@ class MessageBuilder:
             case "message_start":
                 message.update(member(event, "message"))
             case "content_block_start":
-                self._blocks[index_of(event)] = BlockBuilder(member(event, "content_block"))
+                block = member(event, "content_block")
+                self._blocks[index_of(event)] = BlockBuilder(block)
+                if block.get("type") == "fallback":  # the message is that model's
+                    message.update(present(model=member(block, "to").get("model")))
             case "content_block_delta" if index_of(event) in self._blocks:
                 self._blocks[index_of(event)].add(member(event, "delta"))
             case "content_block_stop" if not event.get("incomplete"):
@@ -29,6 +33,7 @@ class MessageBuilder:
         content = [
             block.whole()
             for index, block in self._blocks.items()
-            if index in self._stopped or block.type != "tool_use"  # a cut call must not be run
+            # A cut call must not be run.
+            if block.type != "tool_use" or (index in self._stopped and not is_cut(block.arguments))
         ]
         return {**self._message, "content": content}

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from toolcards.jsontext import objects, without
 from toolcards.model.turns import Answer, Call, Change, Message, Opaque, Part, Text, Turn
 from toolcards.protocols.anthropic import blocks
 
@@ -30,8 +31,16 @@ def repair(steps: list[Turn], log: list[Change], *, unsigned: bool = False) -> l
     return kept
 
 
-def _without_blanks(parts: Sequence[P], log: list[Change]) -> list[P]:
-    kept = [part for part in parts if not isinstance(part, Text) or part.text.strip()]
+def _is_blank(part: Part) -> bool:
+    return isinstance(part, Text) and not part.text.strip()
+
+
+def _has_cards(answer: Answer) -> bool:
+    return any(call.runner == "backend" for call in answer.calls)
+
+
+def _without_blanks(parts: Sequence[P], log: list[Change], *, only_empty: bool = False) -> list[P]:
+    kept = [p for p in parts if not _is_blank(p) or (only_empty and isinstance(p, Text) and p.text)]
     if len(kept) < len(parts):
         log.append(Change("empty", "Removed a blank text block."))
     return kept
@@ -47,16 +56,27 @@ def _message(message: Message, log: list[Change]) -> Message | None:
 
 def _answer(answer: Answer, log: list[Change], unsigned: bool) -> Answer | None:
     parts: list[Part] = []
-    for part in _without_blanks(answer.parts, log):
+    # Models put blank blocks around their thinking, and it verifies only with them in place.
+    as_issued = answer.own and any(map(is_thinking, answer.parts)) and not _has_cards(answer)
+    for part in _without_blanks(answer.parts, log, only_empty=bool(as_issued)):
         taken = unsigned if answer.own is None else answer.own
         if is_thinking(part) and _has_empty_signature(part) and not taken:
             log.append(Change("thinking", "Left out thinking that has no signature."))
         else:
-            parts.append(_call(part, log) if isinstance(part, Call) else part)
-    if all(map(is_thinking, parts)):
+            parts.append(_call(part, log) if isinstance(part, Call) else _citing(part, log))
+    if all(is_thinking(part) or _is_blank(part) for part in parts):
         log.append(Change("empty", "Removed an assistant message that says nothing."))
         return None
     return replace(answer, parts=parts)
+
+
+def _citing(part: Part, log: list[Change]) -> Part:
+    """The proxy writes the sources of other protocols without the index that Anthropic checks."""
+    cited = objects(part.extra.get("citations")) if isinstance(part, Text) else []
+    if not (isinstance(part, Text) and any(one.get("encrypted_index") == "" for one in cited)):
+        return part
+    log.append(Change("converted", "Left out citations that another upstream gave."))
+    return replace(part, extra=without(part.extra, "citations"))
 
 
 def is_thinking(part: Part) -> bool:

@@ -1,5 +1,6 @@
 """The settings and tools of another protocol's request, in Anthropic's terms."""
 
+from toolcards.history.memory import hash_of
 from toolcards.jsontext import Json, member, present
 from toolcards.model.request import Request, Settings, Tool, bad_request
 from toolcards.protocols.anthropic import NAME
@@ -25,6 +26,7 @@ _EXTRAS = (
     "output_config",
     "cache_control",
 )
+_LONGEST_USER = 256
 
 
 def translate(request: Request, max_tokens: int, rules: frozenset[ModelRule]) -> Json:
@@ -37,12 +39,14 @@ def translate(request: Request, max_tokens: int, rules: frozenset[ModelRule]) ->
         **sampling(settings, rules),
         **{key: settings.extra.get(key) for key in _EXTRAS},
     )
+    if "no_sampling" in rules:
+        body.pop("top_k", None)
     if isinstance(body.get("temperature"), int | float):
         body["temperature"] = min(settings.temperature, 1)
     if stop := settings.stop:
         body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
-    if settings.user:
-        body["metadata"] = {"user_id": settings.user}
+    if user := settings.user:
+        body["metadata"] = {"user_id": hash_of(user) if len(user) > _LONGEST_USER else user}
     if settings.schema:
         shape = {"type": "json_schema", "schema": settings.schema}
         body["output_config"] = {"format": shape, **member(body, "output_config")}
@@ -59,6 +63,10 @@ def translate(request: Request, max_tokens: int, rules: frozenset[ModelRule]) ->
 
 
 def dump_tool(tool: Tool) -> Json:
+    if "custom" in tool.original:
+        raise bad_request(
+            f"The tool {tool.name!r} is a custom tool, and an Anthropic upstream cannot take it."
+        )
     if tool.schema is None:
         return tool.original  # one of Anthropic's server tools
     described = present(

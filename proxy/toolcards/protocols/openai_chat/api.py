@@ -84,7 +84,8 @@ class ChatApi(HttpApi):
 def _translated(request: Request, rules: frozenset[ModelRule]) -> Json:
     refuse_untranslatable(request, NAME)
     settings, user = request.settings, request.settings.user
-    effort = "xhigh" if settings.reasoning_effort == "max" else settings.reasoning_effort
+    if (effort := settings.reasoning_effort) in ("xhigh", "max"):
+        effort = "high" if "effort_up_to_high" in rules else "xhigh"
     most = "max_completion_tokens" if "max_completion_tokens" in rules else "max_tokens"
     body = present(
         model=request.model,

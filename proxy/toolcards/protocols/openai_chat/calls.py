@@ -28,12 +28,14 @@ class NativeCall:
     name: str = ""
     pieces: list[str] = field(default_factory=list)
     extra: Json = field(default_factory=dict)
+    # A call of a custom tool has free text for its input.
+    is_custom: bool = False
 
     @property
     def arguments(self) -> str:
         """What is not one object stays as it is, unless it is plainly one that was sent again."""
         joined = "".join(self.pieces)
-        if not joined.strip() or load_object(joined) is not None:
+        if self.is_custom or not joined.strip() or load_object(joined) is not None:
             return joined
         if joined.strip() == "null":
             return "{}"
@@ -42,7 +44,17 @@ class NativeCall:
             return last  # each piece was all of it so far
         return _one_of_several(joined.strip()) or joined
 
+    def is_followed_by(self, arguments: str) -> bool:
+        """Whether its own arguments are whole, and these are those of another call."""
+        if not (arguments.startswith("{") and self.pieces and self.pieces[-1].endswith("}")):
+            return False
+        own, other = load_object(self.arguments), load_object(arguments)
+        return bool(own) and other not in (own, {})
+
     def whole(self) -> Json:
+        if self.is_custom:
+            custom = {"name": self.name, "input": self.arguments}
+            return {"id": self.id, "type": "custom", "custom": custom, **self.extra}
         function = {"name": self.name, "arguments": self.arguments}
         return {"id": self.id, "type": "function", "function": function, **self.extra}
 
@@ -72,9 +84,11 @@ class NativeCalls:
 
     def add(self, entry: Json, choice: int = 0) -> CallDelta:
         """Take in one entry of `tool_calls`, and return what is new in it."""
-        function = member(entry, "function")
+        custom = member(entry, "custom")
+        function = custom or member(entry, "function")
         call_id, name = string(entry, "id"), string(function, "name")
-        position = self._by_index[index_of(entry)] = self._position(entry, call_id, name)
+        arguments = as_text(function.get("input" if custom else "arguments") or "")
+        position = self._by_index[index_of(entry)] = self._position(entry, name, arguments)
         if position == len(self.calls):
             self.calls.append(NativeCall())
         call = self.calls[position]
@@ -84,10 +98,11 @@ class NativeCalls:
             index=position,
             id="" if call.id else call_id,
             name=name.removeprefix(call.name),
-            arguments=as_text(function.get("arguments") or ""),
-            extra=present(**without(entry, "index", "id", "type", "function")),
+            arguments=arguments,
+            extra=present(**without(entry, "index", "id", "type", "function", "custom")),
             choice=choice,
         )
+        call.is_custom |= bool(custom)
         call.id += delta.id
         call.name += delta.name
         call.extra.update(delta.extra)
@@ -95,8 +110,8 @@ class NativeCalls:
         self._by_id[call.id] = position
         return delta
 
-    def _position(self, entry: Json, call_id: str, name: str) -> int:
-        on_index = self._by_index.get(index_of(entry))
+    def _position(self, entry: Json, name: str, arguments: str) -> int:
+        call_id, on_index = string(entry, "id"), self._by_index.get(index_of(entry))
         if on_index is not None and call_id == self.calls[on_index].id != "":
             return on_index
         if call_id and call_id in self._by_id and not (name and on_index is None):
@@ -105,6 +120,7 @@ class NativeCalls:
             return len(self.calls)
         call = self.calls[on_index]
         new_id = call_id and call.id and call_id != call.id
-        # A backend that gives no ids starts the next call by naming another tool.
+        # A backend that gives no ids starts the next call by naming a tool again.
         new_tool = not call.id and call.pieces and call.name not in ("", name)
-        return len(self.calls) if name and (new_id or new_tool) else on_index
+        again = name and not call.id and call.is_followed_by(arguments)
+        return len(self.calls) if name and (new_id or new_tool or again) else on_index

@@ -5,10 +5,12 @@ from typing import Any
 
 from toolcards.jsontext import Json, index_of, member, objects, present, well_formed, without
 from toolcards.protocols.openai_chat.calls import NativeCalls
-from toolcards.protocols.openai_chat.deltas import add_details
+from toolcards.protocols.openai_chat.deltas import REASONING_LISTS, add_details
 
 # Strings that a backend repeats in every delta, where all others continue the one before.
-_REPEATED = frozenset({"role", "id", "type", "name", "format", "channel", "signature"})
+_REPEATED = frozenset(
+    {"role", "id", "type", "name", "format", "channel", "signature", "thought_signature"}
+)
 
 
 class _Pieces(list[str]):
@@ -23,7 +25,7 @@ class Completion:
         self._calls: defaultdict[int, NativeCalls] = defaultdict(NativeCalls)
 
     def add(self, chunk: Json) -> None:
-        top = present(**without(chunk, "choices", "tool_card", "obfuscation", "error"))
+        top = without(chunk, "choices", "tool_card", "obfuscation", "error")
         # Azure's chunks of filter results have blanks for the id and the model.
         self._top.update(
             (key, value) for key, value in top.items() if value or key not in self._top
@@ -33,17 +35,21 @@ class Completion:
             message = self._messages[index]
             for call in objects(delta.get("tool_calls")):
                 self._calls[index].add(call)
-            if delta.get("reasoning_details"):
-                add_details(message.setdefault("reasoning_details", []), delta["reasoning_details"])
-            _continue(message, without(delta, "tool_calls", "reasoning_details"))
+            for name in filter(delta.get, REASONING_LISTS):
+                add_details(message.setdefault(name, []), delta[name])
+            _continue(message, without(delta, "tool_calls", *REASONING_LISTS))
             _update(self._choices[index], without(choice, "delta", "message"))
 
     def whole(self, envelope: Json) -> Json:
         choices = list(map(self._choice, sorted(self._choices)))
-        return {**envelope, **self._top, "object": "chat.completion", "choices": choices}
+        top = {**self._top, **envelope, **present(**self._top)}
+        return {**top, "object": "chat.completion", "choices": choices}
 
     def _choice(self, index: int) -> Json:
-        message = {"role": "assistant", "content": "", **_settled(self._messages[index])}
+        message = _settled(self._messages[index])
+        message.update(
+            role=message.get("role") or "assistant", content=message.get("content") or ""
+        )
         choice = {"index": index, "finish_reason": None, **self._choices[index], "message": message}
         if index in self._calls:
             message["tool_calls"] = [call.whole() for call in self._calls[index].calls]
@@ -67,21 +73,21 @@ def with_texts(document: Json, folded: Json) -> Json:
 
 def _update(into: Json, more: Json) -> None:
     """Beside the message, a list goes on and any other value replaces the one before."""
-    for key, value in present(**more).items():
-        old = into.get(key)
+    for key, value in more.items():
+        old = into.setdefault(key, None)
         if isinstance(value, dict):
             old = into[key] = old if isinstance(old, dict) else {}
             if not old.get("filtered"):
                 _update(old, value)
         elif isinstance(value, list) and isinstance(old, list):
             old += value
-        elif value != "" or not old:
+        elif value is not None and (value != "" or not old):
             into[key] = list(value) if isinstance(value, list) else value
 
 
 def _continue(into: Json, more: Json) -> None:
     for key, value in more.items():
-        old = into.get(key)
+        old = into.setdefault(key, None)
         if key == "content" and old and value and (type(old) is list) != isinstance(value, list):
             into[key] = _parts(_settled(old)) + _parts(value)  # Mistral's parts, then its text
         elif isinstance(value, str) and key not in _REPEATED and (value or not old):

@@ -31,6 +31,7 @@ from toolcards.model.events import (
     Usage,
 )
 from toolcards.protocols import sse
+from toolcards.protocols.arguments import is_cut
 from toolcards.protocols.decoder import CUT, Decoder, DecoderOptions, invalid, parse_frame, reported
 from toolcards.protocols.openai_chat import NAME, deltas
 from toolcards.protocols.openai_chat.calls import NativeCall, NativeCalls
@@ -38,7 +39,6 @@ from toolcards.protocols.openai_chat.chunks import ENVELOPE_KEYS, chunk, without
 
 _LONGEST_TAIL = 256
 _MOST_CHOICES = 128
-_DETAILS = "reasoning_details"
 
 
 class _Delta(Struct, gc=False, forbid_unknown_fields=True):
@@ -80,6 +80,8 @@ class ChatDecoder(Decoder):
         self._cited: set[tuple[int, str]] = set()
         # The first choice's reasoning, by the field that it came in.
         self._reasoning: defaultdict[str, list[Any]] = defaultdict(list)
+        self._signatures: Json = {}
+        self._usage: Usage | None = None
 
     def read_frame(self, name: str, data: bytes, frame: bytes | None) -> list[Event]:
         if self._open_choices and not (name or self._halves or self._calls):
@@ -94,16 +96,9 @@ class ChatDecoder(Decoder):
 
     def read_document(self, reply: Json) -> list[Event]:
         if not objects(reply.get("choices")):
-            return super().read_document(reply)
-        choices = []
-        for choice in objects(reply["choices"]):
-            delta = dict(member(choice, "message"))
-            if calls := objects(delta.get("tool_calls")):
-                delta["tool_calls"] = [{**call, "index": n} for n, call in enumerate(calls)]
-            choices.append({**without(choice, "message"), "delta": delta})
+            return super().read_document({"error": _error_of(reply, [])})
         self._document = reply
-        whole = {**reply, "object": "chat.completion.chunk", "choices": choices}
-        events = self._read_value(whole, None)
+        events = self._read_value(_as_chunk(reply), None)
         return events if self.ended else events + self.close()
 
     @property
@@ -119,9 +114,11 @@ class ChatDecoder(Decoder):
         if calls and (fields := self._reasoning_fields()):
             events.append(ProviderData(NAME, fields))
         events += (_update(call, choice, "client", "pending") for call, choice in calls)
-        texts = (call.arguments.strip() for call, _ in calls)
+        texts = [call.arguments.strip() for call, _ in calls if not call.is_custom]
         if not self.reason and any(text and load_object(text) is None for text in texts):
             failure = failure or CUT
+        elif self.reason not in (None, "content_filter") and any(map(is_cut, texts)):
+            self.reason = "length"
         self._calls.clear()
         *lone, end = super().close(failure)
         return [*lone, *events, end]
@@ -140,6 +137,9 @@ class ChatDecoder(Decoder):
             return [update for update in found if update]
         if value is None:
             return self.close(invalid("a frame that is not a JSON object")) if data.strip() else []
+        choices = objects(value.get("choices"))
+        if self._envelope is None and any("message" in c and "delta" not in c for c in choices):
+            value, frame = _as_chunk(value), None  # the whole completion, as a stream of one frame
         return self._read_value(value, frame)
 
     def _read_value(self, whole: Json, frame: bytes | None) -> list[Event]:
@@ -158,8 +158,10 @@ class ChatDecoder(Decoder):
         return kept + self.close(reported(error))
 
     def _read_chunk(self, whole: Json, choices: list[Json], frame: bytes | None) -> list[Event]:
-        usage = deltas.usage_of(whole)
-        events: list[Event] = [usage] if usage else []
+        events: list[Event] = []
+        if usage := deltas.usage_of(whole, self._usage):
+            self._usage = usage
+            events.append(usage)
         if not choices:
             events += self._citations(whole, {}, 0)
             return events + self._pass(Original(whole, frame), last=self.reason is not None)
@@ -234,13 +236,15 @@ class ChatDecoder(Decoder):
         if not choice:
             for name in deltas.REASONING_FIELDS:
                 self._reasoning[name] += filter(None, [string(delta, name)])
-            deltas.add_details(self._reasoning[_DETAILS], delta.get(_DETAILS))
+            for name in deltas.REASONING_LISTS:
+                deltas.add_details(self._reasoning[name], delta.get(name))
+            self._signatures.update((n, delta[n]) for n in deltas.SIGNATURES if delta.get(n))
         return events
 
     def _reasoning_fields(self) -> Json:
         """Thinking models refuse a call of theirs that comes back without these."""
-        return {
-            name: pieces if name == _DETAILS else "".join(pieces)
+        return self._signatures | {
+            name: pieces if name in deltas.REASONING_LISTS else "".join(pieces)
             for name, pieces in self._reasoning.items()
             if pieces
         }
@@ -268,12 +272,24 @@ class ChatDecoder(Decoder):
         return [_update(call, choice, "backend", "done" if ended else "pending") for call in calls]
 
 
+def _as_chunk(completion: Json) -> Json:
+    choices = []
+    for choice in objects(completion["choices"]):
+        delta = dict(member(choice, "message"))
+        if calls := objects(delta.get("tool_calls")):
+            delta["tool_calls"] = [{**call, "index": n} for n, call in enumerate(calls)]
+        choices.append({**without(choice, "message"), "delta": delta})
+    return {**completion, "object": "chat.completion.chunk", "choices": choices}
+
+
 def _error_of(whole: Json, choices: list[Json]) -> object:
+    if not choices:
+        return whole.get("error") or deltas.error_without_choices(whole)
     reasons = set(map(deltas.finish_reason, choices))
     if reasons & {"length", "content_filter"}:
         return None  # Hermes puts an error beside these, and does not where it does not stream
     said = next(filter(None, (holder.get("error") for holder in (whole, *choices))), None)
-    failed = min(reasons & deltas.FAILED, default="")
+    failed = min(filter(deltas.FAILED.search, reasons), default="")
     return said or (failed and f"The upstream ended the reply with the reason {failed!r}.")
 
 

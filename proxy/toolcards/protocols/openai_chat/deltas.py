@@ -1,24 +1,18 @@
 """What a chunk says beside its text and calls, in the many shapes that backends give it."""
 
+import re
 from typing import Any
 
-from toolcards.jsontext import Json, integer, member, objects, present, string
+from toolcards.jsontext import Json, as_text, integer, member, objects, present, string, without
 from toolcards.model.events import Citation, Usage
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+# Lists whose entries come in pieces, and signatures. A backend wants these back with its calls too.
+REASONING_LISTS = ("reasoning_details", "thinking_blocks")
+SIGNATURES = ("reasoning_opaque", "encrypted_content", "extra_content")
 # Finish reasons that say that the backend failed, and others that stand for a usual one.
-FAILED = frozenset(
-    {
-        "abort",
-        "aborted",
-        "cancelled",
-        "error",
-        "failed",
-        "insufficient_system_resource",
-        "malformed_function_call",
-        "network_error",
-        "timeout",
-    }
+FAILED = re.compile(
+    r"error|fail|abort|cancel|time_?out|malformed|overload|insufficient_|unexpected_tool_call"
 )
 _REASONS = {
     **dict.fromkeys(("max_tokens", "model_length", "model_context_window_exceeded"), "length"),
@@ -26,12 +20,24 @@ _REASONS = {
         ("safety", "recitation", "sensitive", "prohibited_content", "guardrail_intervened"),
         "content_filter",
     ),
+    **dict.fromkeys(("blocklist", "spii", "refusal", "content_filtered"), "content_filter"),
+    **dict.fromkeys(("end_turn", "eos", "eos_token", "stop_sequence"), "stop"),
 }
 
 
 def finish_reason(choice: Json) -> str:
     reason = string(choice, "finish_reason").lower()
-    return _REASONS.get(reason, reason)
+    # Gemini says which filter it was, after a colon.
+    return "content_filter" if reason.startswith("content_filter") else _REASONS.get(reason, reason)
+
+
+def error_without_choices(whole: Json) -> Json | None:
+    """The errors that are not under `error`: those of vLLM, FastAPI and MiniMax."""
+    if "error" in (whole.get("object"), whole.get("type")):
+        return without(whole, "object")
+    if (status := member(whole, "base_resp")).get("status_code"):
+        return {"message": string(status, "status_msg"), "code": status["status_code"]}
+    return {"message": as_text(whole["detail"])} if whole.get("detail") else None
 
 
 def reasoning_of(delta: Json) -> str:
@@ -41,6 +47,7 @@ def reasoning_of(delta: Json) -> str:
         said
         or "".join(string(one, "text") or string(one, "summary") for one in details)
         or "".join(map(_thinking, objects(delta.get("content"))))
+        or "".join(string(one, "thinking") for one in objects(delta.get("thinking_blocks")))
     )
 
 
@@ -51,9 +58,10 @@ def _thinking(part: Json) -> str:
 
 
 def add_details(details: list[Json], more: Any) -> None:
-    """Add a delta's `reasoning_details`. The pieces of one text or summary become one entry."""
+    """Add a delta's part of one of `REASONING_LISTS`. The pieces of a text become one entry."""
     for piece in objects(more):
-        last, key = details[-1] if details else {}, "summary" if "summary" in piece else "text"
+        last = details[-1] if details else {}
+        key = next((name for name in ("summary", "thinking") if name in last), "text")
         same = all(last.get(name) == piece.get(name) for name in ("type", "index"))
         if last and same and "data" not in piece and not last.get("signature"):
             text = string(last, key) + string(piece, key)
@@ -72,11 +80,14 @@ def citations_of(whole: Json, delta: Json, choice: int) -> list[Citation]:
     ]
 
 
-def usage_of(whole: Json) -> Usage | None:
+def usage_of(whole: Json, earlier: Usage | None) -> Usage | None:
+    """A backend may count the input in one chunk and the output in another."""
     holders = (whole, member(whole, "x_groq"), *objects(whole.get("choices")))
     counts = next(filter(None, (member(holder, "usage") for holder in holders)), None)
     if counts is None:
         return None
+    if earlier and earlier.original:
+        counts = {**counts, **{k: v for k, v in earlier.original.items() if not counts.get(k)}}
 
     def count(*names: str) -> int | None:
         return next(iter(present(**{name: integer(counts, name) for name in names}).values()), None)

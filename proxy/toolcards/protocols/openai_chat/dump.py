@@ -122,7 +122,7 @@ def _attachment(part: Attachment) -> Json:
 
 def _assistant(step: Answer, own: bool) -> Json:
     calls, said = step.calls, [part for part in step.parts if not isinstance(part, Call)]
-    content: Any = step.text or (None if calls else "")
+    content: Any = step.text or (None if calls and not (own and said) else "")
     if own and (len(said) > 1 or any(not isinstance(p, Text) or p.extra for p in said)):
         content = [_part(part, own) for part in said]
     message = {"role": "assistant", "content": content, **(step.extra if own else {})}

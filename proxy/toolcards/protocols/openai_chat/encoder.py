@@ -102,7 +102,8 @@ class ChatEncoder(Encoder):
             usage = present(usage=self.usage and self.usage.public())
             calls = () if end.cut_short else self._held_calls
             finish = b"".join(self.frame({"tool_calls": [call_entry(call)]}) for call in calls)
-            finish += self.frame({}, finish=self.finish_reason(end.reason), **usage)
+            reason = "tool_calls" if calls else end.reason
+            finish += self.frame({}, finish=self.finish_reason(reason), **usage)
         elif not end.reason:
             finish = self.frame({}, finish=self.finish_reason(None))
         return finish + b"".join(map(self.original, end.tail)) + sse.DONE
@@ -120,7 +121,7 @@ class ChatEncoder(Encoder):
         whole = self._completion.whole(self.envelope)
         if self._document:
             return with_texts(self._document, whole)
-        return {**present(usage=self.usage and self.usage.public()), **whole}
+        return {**whole, **present(usage=self.usage and self.usage.public())}
 
     def frame(
         self, delta: Json, choice: int = 0, finish: str | None = None, **top: object

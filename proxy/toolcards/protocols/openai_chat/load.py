@@ -77,7 +77,7 @@ def _settings(body: Json) -> Settings:
         temperature=body.get("temperature"),
         top_p=body.get("top_p"),
         stop=body.get("stop"),
-        reasoning_effort=body.get("reasoning_effort"),
+        reasoning_effort=body.get("reasoning_effort") or member(body, "reasoning").get("effort"),
         schema=member(member(body, "response_format"), "json_schema").get("schema"),
         json_object=member(body, "response_format").get("type") == "json_object",
         tool_choice=string(body, "tool_choice") or string(allowed, "mode"),
@@ -94,7 +94,8 @@ def _settings(body: Json) -> Settings:
 
 def _tool(tool: Json) -> Tool:
     if "function" not in tool:
-        return Tool(string(tool, "name") or string(tool, "type"), original=tool)
+        name = string(member(tool, "custom") or tool, "name")
+        return Tool(name or string(tool, "type"), original=tool)
     function = member(tool, "function")
     name, description = string(function, "name"), string(function, "description")
     return Tool(

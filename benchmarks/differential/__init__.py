@@ -1,0 +1,1 @@
+"""What the official SDKs read from a recording, beside what clients read through each view."""
