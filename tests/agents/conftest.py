@@ -10,6 +10,7 @@ from functools import cache
 import pytest
 
 from tests.agents import setups
+from tests.support.chat import KEY, Chat
 
 # Each fixture's marker, which is the name of its folder in programs/.
 MARKERS = {
@@ -70,3 +71,17 @@ claude_code = _fixture("claude_code")
 @pytest.fixture
 def agent(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def connect(launch):
+    """Starts a proxy in front of an agent, and gives a chat with it."""
+
+    async def start(rig, model="agent", **upstream):
+        environ = {"TOOLCARDS_CLIENT_KEYS": KEY, "AGENT_KEY": rig.key or ""}
+        upstream = {"url": "", **rig.upstream, **upstream}
+        proxy = await launch(upstream, environ, limits={"agent_start_seconds": 240})
+        proxy.http.timeout = 300
+        return Chat(proxy, model)
+
+    return start

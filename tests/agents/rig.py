@@ -30,7 +30,7 @@ class Rig:
         self.home, self.cwd = folder / "home", folder / "project"
         self.home.mkdir()
         self.cwd.mkdir()
-        self.command = []
+        self.command, self.key = [], None
         self.env = {"HOME": str(self.home), "PATH": os.environ["PATH"], "DO_NOT_TRACK": "1"}
         tool = self.cwd / "tool"
         tool.write_text(f"#!{sys.executable}\n{(APPS / 'tools.py').read_text()}")
@@ -42,6 +42,11 @@ class Rig:
     def ran(self):
         """Each run of a tool in this test, such as "send sam"."""
         return self._ran.read_text().splitlines()
+
+    @property
+    def upstream(self):
+        """Its settings in the proxy's config."""
+        return {"api": "acp", "command": self.command, "cwd": str(self.cwd), "env": self.env}
 
     def release(self):
         """Let each running `wait` tool end."""
@@ -56,13 +61,18 @@ class Rig:
 class Server(Rig):
     """`url` is what the proxy is given as its upstream, and `key` is that upstream's key."""
 
-    def __init__(self, model, folder, path=""):
+    def __init__(self, model, folder, api, path=""):
         super().__init__(model, folder)
+        self.api = api
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.origin = f"http://127.0.0.1:{self.port}"
-        self.url, self.key = self.origin + path, None
+        self.url = self.origin + path
         self.log = folder / "server.log"
+
+    @property
+    def upstream(self):
+        return {"api": self.api, "url": self.url, **({"key_env": "AGENT_KEY"} if self.key else {})}
 
     def __enter__(self):
         self.start()

@@ -30,7 +30,7 @@ def in_shell(shell, subagent=None):
 @contextmanager
 def hermes(folder):
     with running_model(in_shell("terminal")) as model:
-        rig = Server(model, folder, "/v1")
+        rig = Server(model, folder, "responses", "/v1")
         rig.key = secrets.token_hex(24)
         provider = {"provider": "custom", "default": "scripted", "base_url": model.url}
         config = {
@@ -66,8 +66,8 @@ def hermes(folder):
             yield rig
 
 
-def _python_server(model, folder, path=""):
-    rig = Server(model, folder, path)
+def _python_server(model, folder, api, path=""):
+    rig = Server(model, folder, api, path)
     rig.env |= {
         "PYTHONPATH": str(APPS),
         "OPENAI_BASE_URL": model.url,
@@ -83,7 +83,7 @@ def _python_server(model, folder, path=""):
 @contextmanager
 def _ag_ui(folder, program, module):
     with running_model() as model:
-        rig = _python_server(model, folder, "/agui")
+        rig = _python_server(model, folder, "ag-ui", "/agui")
         uvicorn = str(installed(program) / "bin/uvicorn")
         rig.command = [uvicorn, f"{module}:app", "--host", "127.0.0.1", "--port", str(rig.port)]
         with rig:
@@ -105,7 +105,7 @@ def langgraph_agui(folder):
 @contextmanager
 def langgraph(folder):
     with running_model() as model:
-        rig = _python_server(model, folder)
+        rig = _python_server(model, folder, "langgraph")
         graphs = {name: f"graphs:served_{name}" for name in ("agent", "nested", "question")}
         config = {"dependencies": ["."], "graphs": graphs}
         (rig.cwd / "langgraph.json").write_text(json.dumps(config))

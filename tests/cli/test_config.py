@@ -28,7 +28,7 @@ def test_the_example_loads_and_shows_every_setting(load):
     assert load(text).upstreams[0].url == "http://127.0.0.1:8765/v1"
     everything = load(re.sub(r"(?m)^# (?=\w+ = |\[)", "", text))
     assert everything.limits == Limits()
-    assert [upstream.api for upstream in everything.upstreams] == ["openai", "anthropic"]
+    assert [upstream.api for upstream in everything.upstreams] == ["openai", "anthropic", "acp"]
     for settings in (Config, Upstream, Limits):
         for field in msgspec.structs.fields(settings):
             assert re.search(rf"(?m)^(# )?(\[+{field.name}\b|{field.name} = )", text), field.name

@@ -72,5 +72,9 @@ class Backend(ABC):
     @abstractmethod
     async def models(self, caller: Caller) -> Listing: ...
 
+    def unlisted_models(self) -> Listing:
+        """For a backend that has no list: its name, unless the config names its models."""
+        return Listing(200, b"", {}, [] if self.settings.models else [{"id": self.settings.name}])
+
     @abstractmethod
     async def close(self) -> None: ...

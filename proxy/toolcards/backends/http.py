@@ -94,8 +94,7 @@ class HttpBackend(Backend):
     async def models(self, caller: Caller) -> Listing:
         asking = self.api.dump_models_request()
         if asking is None:
-            names = () if self.settings.models else (self.settings.name,)
-            return Listing(200, b"", {}, [{"id": name} for name in names])
+            return self.unlisted_models()
         try:
             async with asyncio.timeout(_MODELS_SECONDS), self.request(asking, caller) as response:
                 body = await read_some(response, self._limits.frame_bytes)

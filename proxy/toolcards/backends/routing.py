@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 import aiohttp
 
+from toolcards.backends.acp.backend import AgentBackend
 from toolcards.backends.backend import Backend, Listing
 from toolcards.backends.http import HttpBackend
 from toolcards.backends.pool import KEEP_ALIVE_SECONDS
@@ -36,7 +37,8 @@ def _backend(
     upstream: Upstream, config: Config, keys: Keys, client: aiohttp.ClientSession
 ) -> Backend:
     api = APIS[upstream.api]
-    assert isinstance(api, HttpApi)
+    if not isinstance(api, HttpApi):
+        return AgentBackend(upstream, api, config, keys)
     return HttpBackend(upstream, api, keys.upstreams.get(upstream.name, ""), config.limits, client)
 
 

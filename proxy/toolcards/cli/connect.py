@@ -8,6 +8,7 @@ import typer
 
 from toolcards.cli.connection import KEY_VARIABLE, ProxyUrl, proxy_url, upstream_models
 from toolcards.cli.options import (
+    Agent,
     Api,
     ConfigFile,
     Host,
@@ -33,6 +34,7 @@ _Only = Annotated[
 @app.command()
 def librechat(
     upstream: Upstream = None,
+    agent: Agent = None,
     api: Api = None,
     url: ProxyUrl = None,
     host: Host = None,
@@ -44,12 +46,18 @@ def librechat(
     """Print a librechat.yaml with a model spec for each of the upstream's models."""
     from toolcards.clients.librechat import connect, installation, yamlfile  # slow to import
 
-    given = settings_with_upstream(config, upstream=upstream, api=api, host=host, port=port)
+    given = settings_with_upstream(
+        config, upstream=upstream, agent=agent, api=api, host=host, port=port
+    )
     file = yamlfile.read(merge) if merge else None
     root = proxy_url(given, url)
     if file and not (url or host or port):
         root = installation.root_of(installation.find_endpoint(file.values, root) or {}) or root
-    keyed = read_keys(given, os.environ).clients or os.environ.get(KEY_VARIABLE)
+    keyed = (
+        read_keys(given, os.environ, serving=False).clients
+        or os.environ.get(KEY_VARIABLE)
+        or any(one.command for one in given.upstreams)
+    )
     # LibreChat starts a chat on the first spec, where it starts on one at all.
     models = sorted(dict.fromkeys(upstream_models(given)), key=lambda m: m != given.default_model)
     proxy = connect.Proxy(root, models, KEY_VARIABLE if keyed else None)

@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Option
 
 from toolcards.config.keys import read_keys
-from toolcards.config.load import base_url
 from toolcards.config.model import Config, ConfigError
+from toolcards.config.upstreams import base_url
 from toolcards.jsontext import string
 from toolcards.model.caller import Caller
 
@@ -34,7 +34,7 @@ def upstream_models(config: Config) -> list[str]:
     async def ask() -> list[str]:
         key = os.environ.get(KEY_VARIABLE, "").strip()
         async with new_session(config) as session:
-            backends = Backends(config, read_keys(config, os.environ), session)
+            backends = Backends(config, read_keys(config, os.environ, serving=False), session)
             models, listings = await backends.models(Caller.with_key(key))
         if models:
             return [string(model, "id") for model in models]

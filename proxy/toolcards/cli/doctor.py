@@ -42,6 +42,8 @@ class Finding(NamedTuple):
 
 def doctor(
     upstream: options.Upstream = None,
+    agent: options.Agent = None,
+    cwd: options.Cwd = None,
     api: options.Api = None,
     history: options.History = None,
     host: options.Host = None,
@@ -54,7 +56,9 @@ def doctor(
     """Check the config, the store and the upstreams, and say how to fix what fails."""
     flags = {"upstream": upstream, "api": api, "history": history, "host": host, "port": port}
     try:
-        settings = options.settings(config, store=store, workers=workers, **flags)
+        settings = options.settings(
+            config, store=store, workers=workers, agent=agent, cwd=cwd, **flags
+        )
         findings = _examine(settings, librechat)
     except ConfigError as error:
         findings = iter([Finding("FAIL", "config", str(error))])

@@ -14,6 +14,12 @@ ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="A T
 Upstream = Annotated[
     str | None, Option(metavar="URL", help="The backend's base, such as http://127.0.0.1:8765/v1.")
 ]
+Agent = Annotated[
+    str | None, Option(metavar="COMMAND", help='A coding agent to start, such as "opencode acp".')
+]
+Cwd = Annotated[
+    str | None, Option(metavar="DIR", help="The agent's folder.", show_default="this one")
+]
 Api = Annotated[
     str | None, Option(metavar="NAME", help=f"The API that it speaks: {', '.join(APIS)}.")
 ]
@@ -35,7 +41,8 @@ def settings_with_upstream(file: Path | None, **flags: object) -> Config:
     config = settings(file, **flags)
     if not config.upstreams:
         raise ConfigError(
-            "No upstream is set. Pass --upstream URL, set TOOLCARDS_UPSTREAM, or add "
-            "[[upstreams]] to the config file. To try it without a backend, run: toolcards demo"
+            "No upstream is set. Pass --upstream URL or --agent COMMAND, set TOOLCARDS_UPSTREAM, "
+            "or add [[upstreams]] to the config file. To try it without a backend, run: "
+            "toolcards demo"
         )
     return config

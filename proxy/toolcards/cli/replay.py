@@ -17,7 +17,6 @@ from toolcards.config.model import Config, ConfigError
 from toolcards.jsontext import dumps, load_object
 from toolcards.markup.dialect import Grammar
 from toolcards.model.events import End, Event, TextDelta
-from toolcards.protocols.api import HttpApi
 from toolcards.protocols.decoder import DecoderOptions
 from toolcards.protocols.encoder import EncoderOptions
 from toolcards.protocols.registry import APIS
@@ -75,11 +74,11 @@ def _decode(text: str, grammar: Grammar, config: Config) -> tuple[str, list[Even
     """The name of the reply's protocol, and its events. Plain text has no protocol."""
     data = text.encode()
     is_stream = _STREAM.match(data)
-    if is_stream or load_object(data):
+    if is_stream or load_object(data) or load_object(data.lstrip().partition(b"\n")[0]):
         for api in APIS.values():
-            if isinstance(api, HttpApi) and api.recognises(data):
-                decoder = api.decoder(DecoderOptions(grammar, config.limits.frame_bytes))
-                return api.name, decoder.feed(data) + decoder.finish()
+            if api.recognises(data):
+                reading = DecoderOptions(grammar, config.limits.frame_bytes)
+                return api.name, api.read_saved(data, reading)
     if is_stream:
         raise ConfigError(f"This stream is in none of the known protocols: {', '.join(APIS)}.")
     return "", [TextDelta(text), End("stop")]

@@ -18,6 +18,8 @@ Workers = Annotated[
 
 def serve(
     upstream: options.Upstream = None,
+    agent: options.Agent = None,
+    cwd: options.Cwd = None,
     api: options.Api = None,
     history: options.History = None,
     host: options.Host = None,
@@ -35,6 +37,8 @@ def serve(
     settings = options.settings_with_upstream(
         config,
         upstream=upstream,
+        agent=agent,
+        cwd=cwd,
         api=api,
         history=history,
         host=host,

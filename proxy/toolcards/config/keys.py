@@ -14,7 +14,7 @@ class Keys:
     upstreams: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
-def read_keys(config: Config, environ: Mapping[str, str]) -> Keys:
+def read_keys(config: Config, environ: Mapping[str, str], *, serving: bool = True) -> Keys:
     def read(variable: str, needed_by: str = "") -> str:
         value = environ.get(variable, "").strip()
         if needed_by and not value:
@@ -34,6 +34,13 @@ def read_keys(config: Config, environ: Mapping[str, str]) -> Keys:
             if upstream.key_env
         },
     )
+    agent = next((upstream for upstream in config.upstreams if upstream.command), None)
+    if agent and serving and not keys.clients:
+        raise ConfigError(
+            f"Whoever can chat has the shell of the agent {agent.name}, so clients need a key, on "
+            f"any address. Make one, and give it to your chat client: export "
+            f"{config.client_keys_env}=$(openssl rand -hex 24)"
+        )
     if keys.upstreams and not keys.clients and not is_loopback(config.host):
         raise ConfigError(
             f"The upstream {next(iter(keys.upstreams))} holds a key, and anyone who reaches "

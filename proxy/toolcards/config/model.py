@@ -9,7 +9,7 @@ from toolcards.display import ToolStyle
 from toolcards.model.limits import Limits
 from toolcards.protocols.upstream import Upstream
 
-ViewName = Literal["cards", "librechat", "openwebui", "markdown", "tags"]
+ViewName = Literal["cards", "librechat", "openwebui", "openwebui-legacy", "markdown", "tags"]
 
 
 class ConfigError(Exception):

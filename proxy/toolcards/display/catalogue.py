@@ -1,4 +1,4 @@
-"""The tools known by name: those of Claude Code, Aura, MindRoom and Hermes Agent.
+"""The tools known by name: those of Claude Code, opencode, Aura, MindRoom and Hermes Agent.
 
 Hermes sends no arguments, only a `label`, so that is the last choice for most subjects.
 """
@@ -49,20 +49,22 @@ _PATTERN = "{pattern|query|label}"
 _PLACE = "{path|directory}"
 
 _GROUPS = {
-    "Read read_file read_file_chunk": Tool(
+    "Read read read_file read_file_chunk": Tool(
         "file", "contents", (f"Reading {_PATH}",), notes.line_range
     ),
-    "Write write_file save_file": Tool("file", "written", (f"Writing {_PATH}",), notes.length),
+    "Write write write_file save_file": Tool(
+        "file", "written", (f"Writing {_PATH}",), notes.length
+    ),
     "create_file": Tool("file", "written", (f"Creating {_PATH}",), notes.length),
     "update_file": Tool("file", "edited", (f"Updating {_PATH}",), notes.length),
-    "Edit MultiEdit edit_file replace_file_chunk patch": Tool(
+    "Edit MultiEdit edit edit_file replace_file_chunk patch": Tool(
         "file", "edited", (f"Editing {_PATH}",), notes.changes
     ),
     "delete_file": Tool("file", "deleted", (f"Deleting {_PATH}",)),
     "LS ls list_files list_directory": Tool(
         "search", "listing", (f"Listing {_FOLDER}", "Listing files")
     ),
-    "Glob find_files search_files": Tool(
+    "Glob glob find_files search_files": Tool(
         "search", "paths", (f"Finding {_PATTERN} in {_PLACE}", f"Finding {_PATTERN}")
     ),
     "Grep grep search_content": Tool(
@@ -72,7 +74,7 @@ _GROUPS = {
     ),
     "search_memories": Tool("search", "hits", ('Searching memory for "{query}"',)),
     "search_knowledge_base": Tool("search", "hits", ('Searching knowledge for "{query}"',)),
-    "Bash run_shell_command terminal": Tool(
+    "Bash bash run_shell_command terminal": Tool(
         "command", "shell", ("{description}", "Running {command|args|label}")
     ),
     "BashOutput check_shell_command": Tool("command", "shell", ("Checking a background command",)),
@@ -92,14 +94,15 @@ _GROUPS = {
     "search_news duckduckgo_news": Tool("web", "hits", ('Searching the news for "{query}"',)),
     "search_wikipedia": Tool("web", "hits", ('Searching Wikipedia for "{query}"',)),
     "search_arxiv_and_return_articles": Tool("web", "hits", ('Searching arXiv for "{query}"',)),
-    "WebFetch read_url read_article crawl extract_url_content web_extract browser_navigate": Tool(
-        "web", "page", ("Fetching {url|urls|label}",)
+    "WebFetch webfetch read_url read_article crawl extract_url_content web_extract"
+    " browser_navigate": Tool("web", "page", ("Fetching {url|urls|label}",)),
+    "TodoWrite todowrite update_plan": Tool(
+        "task", "todos", ("Updating the todo list",), notes.progress
     ),
-    "TodoWrite": Tool("task", "todos", ("Updating the todo list",), notes.progress),
     "add_todo": Tool("task", "todos", ("Adding a todo: {title}",)),
     "update_todo": Tool("task", "todos", ("Updating todo {title|todo_id}",)),
     "list_todos": Tool("task", "prose", ("Reading the todo list",)),
-    "Task Agent run_subagent delegate_task": Tool(
+    "Task task Agent run_subagent delegate_task": Tool(
         "task", "prose", ("Delegating: {description|task|prompt|label}",)
     ),
     "ExitPlanMode exit_plan_mode": Tool("task", "prose", ("Proposing a plan",), notes.length),

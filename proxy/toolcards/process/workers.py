@@ -37,6 +37,11 @@ _EXIT_SECONDS = 15.0
 def check_workers(config: Config) -> None:
     if config.workers == 1:
         return
+    if agent := next((upstream for upstream in config.upstreams if upstream.command), None):
+        raise ConfigError(
+            f"The agent {agent.name} is one process with its sessions and open approvals, which "
+            "several workers cannot share. Set workers to 1."
+        )
     if sys.platform == "win32":
         raise ConfigError("Several workers cannot share a port on Windows. Set workers to 1.")
     if not is_postgres(config.store):

@@ -9,6 +9,7 @@ from toolcards.history.rebuild import History
 from toolcards.history.steps import SHORT_ID, Rules
 from toolcards.jsontext import Json, dumps, load_object, objects
 from toolcards.model.caller import KEY_HEADERS, Caller
+from toolcards.model.events import Event
 from toolcards.model.request import Request, RequestError, Tool, bad_request
 from toolcards.model.session import Session
 from toolcards.model.turns import Answer, Change, Mode, Opaque, Turn
@@ -78,6 +79,13 @@ class Api(ABC):
     ) -> Outgoing:
         """Notes its repairs in `history.changes`. Raises RequestError for what it cannot say."""
 
+    @abstractmethod
+    def recognises(self, reply: bytes) -> bool:
+        """Whether a saved reply is in this protocol."""
+
+    @abstractmethod
+    def read_saved(self, reply: bytes, options: DecoderOptions) -> list[Event]: ...
+
     def dump_count(self, outgoing: Outgoing) -> Outgoing:
         """The request that counts the tokens of `outgoing`."""
         raise RequestError(404, "not_found", "This model's upstream cannot count tokens.")
@@ -88,6 +96,8 @@ class HttpApi(Api):
 
     # The path of an upstream whose URL has none.
     base_path = ""
+    # Whether the upstream's URL is where a turn is posted, and no base for routes.
+    url_is_endpoint = False
     # Whether a client's requests for other routes below its URL are passed on.
     has_other_routes = False
     # The caller's headers that it takes, and those that it needs if the caller sends none.
@@ -97,9 +107,9 @@ class HttpApi(Api):
     @abstractmethod
     def decoder(self, options: DecoderOptions) -> Decoder: ...
 
-    @abstractmethod
-    def recognises(self, reply: bytes) -> bool:
-        """Whether a saved reply is in this protocol."""
+    def read_saved(self, reply: bytes, options: DecoderOptions) -> list[Event]:
+        decoder = self.decoder(options)
+        return decoder.feed(reply) + decoder.finish()
 
     def key_headers(self, caller: Caller, held_key: str) -> dict[str, str]:
         """The headers that authenticate a request. `held_key` is the proxy's own, if it has one."""
@@ -148,6 +158,19 @@ def refuse_untranslatable(request: Request, api: str) -> None:
         raise bad_request(
             f"This model's upstream speaks `{api}`, which has nothing for `{names[0]}`."
         )
+
+
+def refuse_for_agent(request: Request, api: str) -> None:
+    """An agent chooses how it generates, so what would change the reply's form is refused."""
+    refuse_untranslatable(request, api)
+    settings = request.settings
+    unmet = {
+        "several choices": settings.choices != 1,
+        "a response format": settings.schema or settings.json_object,
+        "a forced tool call": settings.required_tool or settings.tool_choice == "required",
+    }
+    if what := next((what for what, asked in unmet.items() if asked), None):
+        raise bad_request(f"This model's upstream speaks `{api}`, which cannot ask for {what}.")
 
 
 def offered_tools(request: Request) -> list[Tool]:

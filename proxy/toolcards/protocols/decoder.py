@@ -6,7 +6,7 @@ come under a wrong content type, so the first bytes decide.
 
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from toolcards.jsontext import Json, as_text, integer, load_object, string, well_formed
 from toolcards.markup.dialect import Grammar
@@ -43,6 +43,8 @@ class Expected:
     forwarded: bool = False
     # Whether a call of any other tool is the backend's own, on a wire that does not say.
     others_are_cards: bool = False
+    # What is known of the session so far. The reply adds to it.
+    handle: Json = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Every protocol. One has an API towards upstreams, a view towards clients, or both."""
 
+from toolcards.protocols.acp.api import AcpApi
 from toolcards.protocols.ag_ui.view import AgUiView
 from toolcards.protocols.ai_sdk.view import AiSdkView
 from toolcards.protocols.anthropic.api import MessagesApi
@@ -11,6 +12,7 @@ from toolcards.protocols.view import View
 _SIDES: tuple[Api | View, ...] = (
     ChatApi(),
     MessagesApi(),
+    AcpApi(),
     AnthropicView(),
     AiSdkView(),
     AgUiView(),

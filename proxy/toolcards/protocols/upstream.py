@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from toolcards.markup import DIALECTS
 from toolcards.model.turns import Mode
@@ -10,7 +10,11 @@ from toolcards.protocols.model_rules import ModelRule, rules_of
 
 
 class Upstream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    url: str
+    url: str = ""
+    # In place of a URL, an agent to start, with its folder and further variables.
+    command: tuple[str, ...] = ()
+    cwd: str = ""
+    env: dict[str, str] = field(default_factory=dict)
     name: str = ""
     api: str = "openai"
     history: Mode | None = None

@@ -1,0 +1,3 @@
+"""The Agent Client Protocol, version 1, towards a coding agent."""
+
+NAME = "acp"

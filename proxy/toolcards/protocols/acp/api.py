@@ -1,0 +1,93 @@
+"""ACP as an upstream's API. What it dumps is for `backends.acp`, which talks to the process."""
+
+import re
+from urllib.parse import quote
+
+from toolcards.history.memory import hash_of
+from toolcards.history.rebuild import History
+from toolcards.jsontext import Json, as_text, dumps, load_object, member
+from toolcards.model.events import Event, Start
+from toolcards.model.request import Request, bad_request
+from toolcards.model.session import Session
+from toolcards.model.turns import Attachment, Content, Opaque, Text
+from toolcards.protocols.acp import NAME
+from toolcards.protocols.acp.decoder import TurnDecoder
+from toolcards.protocols.api import Api, Outgoing, refuse_for_agent
+from toolcards.protocols.attachments import attachment, split_data_url
+from toolcards.protocols.decoder import CUT, DecoderOptions, Expected, reported
+from toolcards.protocols.recap import as_one_message, instructions
+from toolcards.protocols.upstream import Upstream
+
+PROMPT, ANSWERS = "session/prompt", "session/request_permission"
+_MARKS = re.compile(rb'\A\s*\{.*"jsonrpc"')
+# For each kind of block, the capability that an agent must have, and what a user calls it.
+_NEEDS = {
+    "image": ("image", "images"),
+    "audio": ("audio", "audio"),
+    "resource": ("embeddedContext", "files"),
+}
+
+
+class AcpApi(Api):
+    name = NAME
+    keeps_cut_turns = remembers_always = True
+    tasks = "local"
+
+    def dump_request(
+        self, request: Request, history: History, upstream: Upstream, session: Session
+    ) -> Outgoing:
+        handle = session.handle if session.origin == "continued" else {}
+        if history.decisions:
+            return Outgoing(ANSWERS, dumps(history.decisions), expected=Expected(handle=handle))
+        refuse_for_agent(request, NAME)
+        parts = as_one_message(history.new_steps() if handle else history.steps)
+        if not parts:
+            raise bad_request("An agent needs a new message from the user to answer.")
+        # There is no system prompt, so it goes with the first message, and again when it changes.
+        system = instructions(history.steps)
+        if system and hash_of(system) != handle.get("instructions"):
+            parts.insert(0, Text(f"Instructions for this conversation:\n\n{system}\n\n"))
+            handle = {**handle, "instructions": hash_of(system)}
+        return Outgoing(PROMPT, dumps(list(map(_block, parts))), expected=Expected(handle=handle))
+
+    def recognises(self, reply: bytes) -> bool:
+        return bool(_MARKS.match(reply)) and b'"session/' in reply
+
+    def read_saved(self, reply: bytes, options: DecoderOptions) -> list[Event]:
+        """The first turn in a log of messages, one a line, each bare or under `message`."""
+        decoder, events = TurnDecoder(), list[Event]([Start()])
+        for line in filter(None, map(load_object, reply.splitlines())):
+            message = member(line, "message") or line
+            if message.get("method") == "session/update":
+                events += decoder.read(message)
+            elif "stopReason" in member(message, "result"):
+                return events + decoder.finish(message["result"])
+            elif message.get("error"):
+                return events + decoder.finish({}, reported(message["error"]))
+        return events + decoder.finish({}, CUT)
+
+
+def not_taken(prompt: list[Json], capabilities: Json) -> str:
+    """What the prompt holds that the agent has not said it takes. Empty if it takes all."""
+    needed = (_NEEDS[block["type"]] for block in prompt if block["type"] in _NEEDS)
+    taken = member(capabilities, "promptCapabilities")
+    return next((words for capability, words in needed if not taken.get(capability)), "")
+
+
+def _block(part: Content) -> Json:
+    if isinstance(part, Attachment) and (encoded := split_data_url(part.url)):
+        part = attachment(part.url, encoded[0], part.name, "messages")
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    if isinstance(part, Opaque):
+        return {"type": "text", "text": part.text or as_text(part.block)}
+    if not (encoded := split_data_url(part.url)):
+        # Any other address could make the agent read a file without asking.
+        if not part.url.startswith(("http://", "https://")):
+            raise bad_request(f"An agent needs this {part.kind} as base64 data or an http URL.")
+        return {"type": "resource_link", "uri": part.url, "name": part.name or part.kind}
+    media_type, data = encoded
+    if part.kind != "file":
+        return {"type": part.kind, "mimeType": media_type, "data": data}
+    file = {"uri": f"attachment:{quote(part.name)}", "mimeType": media_type, "blob": data}
+    return {"type": "resource", "resource": file}

@@ -1,0 +1,74 @@
+"""Real agents that ask permission for a call."""
+
+import pytest
+
+from tests.support.chat import states
+
+ASKING = ["pydantic_ai", "agno", "langgraph", "langgraph_agui", "opencode", "claude_acp"]
+pytestmark = pytest.mark.parametrize("agent", ASKING, indirect=True)
+
+
+def assert_asks(reply, about):
+    assert reply.text.endswith("Reply **yes**, **always** or **no**."), reply.raw
+    assert about in reply.text.partition("Allow this call?")[2]
+
+
+def prompts(agent):
+    return " ".join(text for role, text in agent.model.transcript if role == "user").split()
+
+
+async def test_allow_then_refuse(agent, connect):
+    chat = await connect(agent)
+    asking = await chat.say("do:send-mixed")
+    assert_asks(asking, "sam")
+    assert (asking.cards[-1]["state"], asking.cards[-1]["approval"]) == ("pending", "asked")
+    assert "send sam" not in agent.ran
+
+    resumed = await chat.say("Yes.")
+    assert (resumed.text.strip(), set(states(resumed))) == ("Done.", {"success"})
+    assert "sent to sam" in resumed.cards[-1]["result"]
+    assert sorted(agent.ran) == ["get_weather Oslo", "send sam"]
+
+    again = await chat.proxy.post(chat.messages[:-1], "/v1", chat.headers, model=chat.model)
+    assert again.status_code == 409
+
+    assert_asks(await chat.say("do:send"), "sam")
+    refused = await chat.say("no")
+    assert [(card["state"], card["approval"]) for card in refused.cards] == [("error", "denied")]
+    assert (await chat.say("do:plain")).text == "Fine."
+    assert sorted(agent.ran) == ["get_weather Oslo", "send sam"]
+    assert not {"Yes.", "no"} & set(prompts(agent))
+    assert "Allow this call?" not in str(agent.model.messages)
+
+
+async def test_two_requests_are_each_decided(agent, connect):
+    chat = await connect(agent)
+    first = await chat.say("do:send-two")
+    allowed, refused = ("sam", "kim") if "sam" in first.text else ("kim", "sam")
+    assert_asks(first, allowed)
+    assert_asks(await chat.say("yes"), refused)
+    assert not (await chat.say("no")).error
+    assert agent.ran == [f"send {allowed}"]
+
+
+async def test_another_message_refuses(agent, connect):
+    chat = await connect(agent)
+    assert_asks(await chat.say("alpha do:send"), "sam")
+    assert (await chat.say("bravo do:plain")).text == "Fine."
+    assert "alpha" in " ".join(prompts(agent)) and "bravo" in prompts(agent)
+    assert agent.ran == []
+
+
+@pytest.mark.parametrize(("permissions", "state"), [("allow", "success"), ("deny", "error")])
+async def test_the_config_decides(agent, connect, permissions, state):
+    reply = await (await connect(agent, permissions=permissions)).say("do:send")
+    assert (states(reply), reply.error) == ([state], None)
+    assert "Allow this call?" not in reply.text
+    assert agent.ran == (["send sam"] if permissions == "allow" else [])
+
+
+async def test_always(agent, connect):
+    chat = await connect(agent)
+    assert_asks(await chat.say("do:send-again"), "sam")
+    assert states(await chat.say("always")) == ["success", "success"]
+    assert agent.ran == ["send sam", "send sam"]
