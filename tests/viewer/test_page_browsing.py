@@ -78,7 +78,7 @@ async def test_markup_stays_text_and_only_web_links_are_links(page, proxy, backe
     for shown in await page.locator(".card").all():
         await expect(shown.locator(".panels")).to_contain_text(MARKUP)
     await page.get_by_role("button", name="Raw").first.click()
-    await page.locator(".rebuild summary").click()
+    await page.get_by_role("button", name="Request", exact=True).click()
     for selector in (".prose", ".prompt", "#title", ".raw", "#conversations", "#filters"):
         await expect(page.locator(selector).first).to_contain_text(MARKUP)
     await expect(page.locator("body script, img:not([src$='logo.svg'])")).to_have_count(0)
@@ -143,7 +143,8 @@ async def test_a_cut_prompt_is_marked_and_a_missing_request_is_explained(page, p
     old, new = page.locator(".reply").first, page.locator(".reply").last
     await expect(new).to_contain_text("Only the first 2,000 characters of a prompt are kept.")
     await expect(page.locator(".prompt-cut")).to_have_count(1)
-    await expect(page.locator(".rebuild > summary")).to_have_text(["Request not kept", "Request"])
+    buttons = page.locator(".drawers").get_by_role("button", name="Request")
+    await expect(buttons).to_have_text(["Request not kept", "Request"])
     await old.get_by_text("Request not kept").click()
     await expect(old).to_contain_text("Requests are never stored.")
 

@@ -51,6 +51,7 @@ class Conversation(NamedTuple):
     started_at: float  # of its latest reply
     calls: int = 0
     failed: int = 0
+    waiting: int = 0  # for an approval
 
 
 class Reply(NamedTuple):
@@ -91,6 +92,7 @@ def find_cards(
         for row in rows:
             page.append(CardRow.of(row))
             size += len(row.call_text) + len(row.result or "")
+            size += sum(len(file.url) for file in page[-1].card.attachments)
             if size > _PAGE_CHARS:
                 return page, row.seq
     return page, cursor
@@ -202,7 +204,7 @@ def _reply_test(
     if filters.state:
         by_itself.append(replies.c.state == filters.state.replace("running", "open"))
     if text:
-        words = replies.c.prompt, replies.c.text, replies.c.error, replies.c.conversation
+        words = replies.c["prompt", "text", "reasoning", "refusal", "error", "conversation"]
         # An upstream's error is stored as the JSON that it came in, and shown without the escapes.
         escaped = _mentions(connection, dumps(text).decode()[1:-1], replies.c.error)
         by_itself.append(sa.or_(_mentions(connection, text, *words), escaped))
@@ -224,7 +226,10 @@ def _reply_test(
 
 
 _ID = sa.bindparam("conversation", type_=replies.c.conversation.type)
-_recent = _along(sa.select(cards.c.state), cards.c.conversation, _ID).limit(MOST_COUNTED).subquery()
+# The approval lies behind the result in a row, so it is read only where it can be open.
+_standing = sa.case((cards.c.state == "pending", cards.c.approval), else_=cards.c.state)
+_standings = sa.select(_standing.label("state"))
+_recent = _along(_standings, cards.c.conversation, _ID).limit(MOST_COUNTED).subquery()
 _first = _along(sa.select(replies.c.prompt), replies.c.conversation, _ID, sa.asc).limit(1)
 _FIGURES = sa.select(
     _first.correlate(None).scalar_subquery(),
@@ -233,6 +238,7 @@ _FIGURES = sa.select(
     replies.c.started_at,
     sa.select(sa.func.count()).select_from(_recent).scalar_subquery(),
     sa.select(sa.func.count()).where(_recent.c.state == "error").scalar_subquery(),
+    sa.select(sa.func.count()).where(_recent.c.state == "asked").scalar_subquery(),
 )
 _SUMMARY = _along(_FIGURES, replies.c.conversation, _ID).limit(1)
 

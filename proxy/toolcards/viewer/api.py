@@ -48,8 +48,11 @@ def _matches(recording: Recording, filters: Filters) -> bool:
     row, text = recording.reply, filters.text.lower()
     if filters.tool or filters.state not in ("", "running") or filters.model not in ("", row.model):
         return False
-    said = (row.prompt, row.conversation, recording.so_far().text) if text else ("",)
-    return any(text in words.lower() for words in said)
+    if not text:
+        return True
+    row = recording.so_far()
+    said = row.prompt, row.conversation, row.text, row.reasoning, row.refusal
+    return any(text in words.lower() for words in said if words)
 
 
 def _as_shown(text: str, asked: Card | None) -> str:
@@ -214,6 +217,7 @@ class Api:
     async def turns(self, request: Request) -> Response:
         """What the chat box needs to continue a conversation."""
         conversation = parameters(request, ("conversation",)).get("conversation", "")
+        streaming = any(one.reply.conversation == conversation for one in self._live.values())
 
         def page(connection: sa.Connection) -> Response:
             found = browse.turns(connection, conversation)
@@ -221,7 +225,7 @@ class Api:
                 {**shapes.prompt(prompt), "text": _as_shown(text, card)}
                 for prompt, text, card in found
             ]
-            return _json({"data": data})
+            return _json({"data": data, "open": streaming})
 
         return await self._store.browse(page)
 

@@ -1,10 +1,12 @@
 """The live feed. Each watcher looks for news a few times a second, so a chat never waits for one.
 
 Events:
+  clock    The proxy's time, once, by which the page counts a silence.
   changed  Something happened somewhere, so the page's lists are stale.
   reply    What is new in one reply of the watched conversation. The page can merge it with
            anything that it has fetched, in any order: a heading or a call is a whole snapshot, and
-           a text leaves out only blocks that this feed has sent and that cannot change.
+           a text leaves out only blocks that this feed has sent and that cannot change. Reasoning
+           is null unless it has grown.
   gone     A reply ended and was not stored.
 """
 
@@ -17,7 +19,7 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 from starlette.concurrency import run_in_threadpool
 
-from toolcards.jsontext import Json
+from toolcards.jsontext import Json, timestamp
 from toolcards.model.cards import FINAL
 from toolcards.protocols import sse
 from toolcards.server.services import Services
@@ -58,6 +60,7 @@ class Watcher:
 
     async def events(self) -> AsyncIterator[bytes]:
         with self._services.store.watch(self._note):
+            yield _event("clock", {"now": timestamp(time.time())})
             while True:
                 began = time.monotonic()
                 news = await self._look()
@@ -144,7 +147,9 @@ class Watcher:
         ]
         if heading == sent.heading and not texts and not cards:
             return b""
-        sent.heading = heading
+        was, sent.heading = sent.heading, heading
+        if heading["reasoning"] == was.get("reasoning"):
+            heading = {**heading, "reasoning": None}
         for row in cards:
             sent.cards[row.card.id] = None if row.card.state in FINAL else row
             if row.card.state in FINAL:

@@ -1,6 +1,7 @@
 // One call with its result. The node lives as long as the card is shown, and is updated in place.
 
 import { get } from "./api.js";
+import { msSince } from "./clock.js";
 import { el, fill, problem, save } from "./dom.js";
 import { Extras } from "./extras.js";
 import { callBadge, duration, tile } from "./format.js";
@@ -58,7 +59,7 @@ export class Card {
     this.#settled = replyEnded;
     this.call = call;
     this.extras.update(call);
-    if (old && call.progress && old.state === call.state && old.summary === call.summary) return;
+    if (old && call.progress !== old.progress && sameBut("progress", old, call)) return;
     this.#version++;
     const [kind, summary, outcome, took, state] = this.parts;
     Object.assign(this.node.dataset, { id: call.id, state: call.state, category: call.category });
@@ -71,7 +72,7 @@ export class Card {
   }
 
   tick() {
-    const elapsed = Date.now() - Date.parse(this.call.started_at);
+    const elapsed = msSince(this.call.started_at);
     if (elapsed >= 1000) this.parts[3].textContent = duration(elapsed);
   }
 
@@ -139,6 +140,9 @@ export class Card {
     return node;
   }
 }
+
+const sameBut = (field, one, other) =>
+  Object.keys(one).every((name) => name === field || one[name] === other[name]);
 
 function missing({ state, dialect, approval, outcome_known: known }) {
   if (known === false) return "unknown";

@@ -3,24 +3,26 @@
 import { events } from "./api.js";
 import { $ } from "./dom.js";
 import { failure } from "./errors.js";
-import { answering } from "./extras.js";
 import { isOwn, keepPrompt, newConversation, restore } from "./history.js";
 import { askForKey, authorization, chooseModel, listModels, model } from "./models.js";
 import { go } from "./place.js";
+import { answering } from "./questions.js";
 import { thread } from "./thread.js";
 
 // Not every way of clicking twice is counted in `detail`.
 const DOUBLE_CLICK_MS = 500;
+const TYPED_ANSWER = /^\s*(yes|always|no)\.?\s*$/i;
+const STOPPED = new Error("Stopped before the proxy answered.");
 const form = $("#chat");
 const { message } = form.elements;
 const chats = new Map();
 let shown = chatOf("");
 let lastClick = -Infinity;
 
-/** What the box holds under one conversation. */
+/** What the box holds under one conversation. `asked` are the cards that its last reply asked for. */
 function chatOf(id) {
-  if (!chats.has(id))
-    chats.set(id, { id, draft: "", model: "", messages: null, problem: null, stop: null });
+  const blank = { draft: "", model: "", messages: null, problem: null, stop: null };
+  if (!chats.has(id)) chats.set(id, { id, ...blank, asked: new Set(), caller: null, ended: null });
   return chats.get(id);
 }
 
@@ -34,31 +36,36 @@ function draw() {
   $("#stop").hidden = !stop;
 }
 
-async function send(chat, content) {
+async function send(chat, contents) {
   const { signal } = chat.stop;
+  // The reply that followed such an answer went only to the store.
+  if (thread.answeredByAdmin(chat.asked)) chat.messages = null;
   chat.messages ??= await restore(chat.id);
-  const question = { role: "user", content };
+  const said = contents.map((content) => ({ role: "user", content }));
   const response = await fetch("v1/chat/completions", {
     method: "POST",
     signal,
     headers: {
       "content-type": "application/json",
       "x-conversation-id": chat.id,
-      ...authorization(),
+      ...chat.caller.authorization,
     },
     body: JSON.stringify({
-      model: chat.model,
-      messages: [...chat.messages, question],
+      model: chat.caller.model,
+      messages: [...chat.messages, ...said],
       stream: true,
     }),
   });
   if (!response.ok) throw await failure(response);
+  chat.asked.clear();
   const answer = { role: "assistant", content: "" };
-  chat.messages.push(question, answer);
-  keepPrompt(chat.id, content);
+  chat.messages.push(...said, answer);
+  keepPrompt(chat.id, contents.at(-1));
   try {
-    for await (const chunk of events(response))
-      answer.content += chunk.choices?.[0]?.delta?.content ?? "";
+    for await (const { choices, tool_card: card } of events(response)) {
+      answer.content += choices?.[0]?.delta?.content ?? "";
+      if (card?.approval === "asked") chat.asked.add(card.id);
+    }
   } catch (error) {
     // Tools may have run by now, so the message is not offered for sending again.
     if (!signal.aborted) chat.problem = error;
@@ -70,37 +77,53 @@ form.onsubmit = async (event) => {
   const content = message.value;
   if (shown.stop || !content.trim()) return;
   shown.draft = "";
+  const [, decision] = TYPED_ANSWER.exec(content) ?? [];
+  if (decision && isOwn(shown.id) && thread.newest?.questions.waiting.length) {
+    draw();
+    return thread.newest.questions.answer(decision.toLowerCase());
+  }
   const chat = isOwn(shown.id) ? shown : Object.assign(chatOf(newConversation()), { messages: [] });
   if (chat !== shown) {
     thread.expect(chat.id);
     go({ conversation: chat.id });
   }
-  await converse(chat, content).catch((error) => {
+  chat.model = model();
+  chat.caller = { model: chat.model, authorization: authorization() };
+  await converse(chat, [content]).catch((error) => {
+    if (error === STOPPED) return;
     chat.problem = error;
     chat.draft ||= content;
     draw();
   });
 };
 
-async function converse(chat, content) {
-  Object.assign(chat, { model: model(), problem: null, stop: new AbortController() });
+async function converse(chat, contents) {
+  Object.assign(chat, { problem: null, stop: new AbortController() });
+  const { promise, resolve } = Promise.withResolvers();
+  chat.ended = promise;
   thread.follow();
   draw();
   try {
-    await send(chat, content);
+    await send(chat, contents);
   } catch (error) {
-    if (chat.stop.signal.aborted) return;
+    if (chat.stop.signal.aborted) throw STOPPED;
     if (error.status === 401) askForKey();
     if (error.status >= 500) listModels();
     throw error;
   } finally {
     chat.stop = null;
     draw();
+    resolve();
   }
 }
 
-answering.inChat = (conversation, answer) =>
-  isOwn(conversation) ? converse(chatOf(conversation), answer) : null;
+// With another key or model, the proxy would not take these for answers. So `caller` stays as it is.
+answering.inChat = (conversation, answers) => {
+  const chat = chats.get(conversation);
+  if (!answers.every(([id]) => chat?.asked.has(id))) return null;
+  const contents = answers.map(([id, decision]) => `${decision} ${id}`);
+  return chat.ended.then(() => converse(chat, contents));
+};
 
 /** Send and Stop take each other's place, so the second click of a double click is for neither. */
 function isSecondClick({ detail, timeStamp }) {

@@ -22,6 +22,11 @@ export function duration(ms) {
   return `${Math.floor(ms / 60_000)} min ${Math.floor(ms / 1000) % 60} s`;
 }
 
+export function size(bytes) {
+  if (bytes < 1000) return counted(bytes, "byte");
+  return bytes < 1e6 ? `${Math.round(bytes / 1e3)} kB` : `${(bytes / 1e6).toFixed(1)} MB`;
+}
+
 export function time(stamp) {
   const date = new Date(stamp);
   const today = date.toDateString() === new Date().toDateString();
@@ -47,8 +52,9 @@ export function badge(state, word = STATES[state]) {
 /** A success that nobody saw is not green. */
 export function callBadge({ state, approval, outcome_known: known }) {
   if (state === "success" && !known) return badge("ended", "Ended");
+  if (approval === "denied") return badge("refused", "Refused");
   if (state !== "pending" || !approval) return badge(state);
-  return badge(state, { asked: "Waiting", allowed: "Allowed", denied: "Refused" }[approval]);
+  return approval === "asked" ? badge("asked", "Waiting") : badge("pending", "Allowed");
 }
 
 export function tile(category) {

@@ -35,7 +35,8 @@ export async function restore(conversation) {
         "the tab that sent it. Start a new chat.",
     );
   };
-  const { data } = await get("turns", { conversation });
+  const { data, open } = await get("turns", { conversation });
+  if (open) throw new Error("A reply is still under way here. Send this when it has ended.");
   return data.flatMap(({ prompt, prompt_cut_at, text }) => [
     { role: "user", content: prompt_cut_at ? whole(prompt) : prompt },
     { role: "assistant", content: text },

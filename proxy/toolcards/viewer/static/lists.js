@@ -115,7 +115,8 @@ function drawConversation(one) {
   const calls = one.more_calls
     ? `${one.calls.toLocaleString()}+ calls`
     : counted(one.calls, "call");
-  const ending = ENDINGS[one.state];
+  const asks = one.state === "done" && one.waiting;
+  const ending = asks ? ["asked", "Waiting"] : ENDINGS[one.state];
   const content = [
     el("span.name", { title: one.title }, one.title || one.id),
     time(one.started_at),

@@ -1,6 +1,7 @@
 // Joins the parts: the address says what is shown, and the feed says when it is stale.
 
 import { adoptModel, isWriting, showChat } from "./chat.js";
+import { setClock } from "./clock.js";
 import { $ } from "./dom.js";
 import { Feed } from "./feed.js";
 import { loadChoices, offer, showFilters } from "./filters.js";
@@ -20,6 +21,7 @@ let revealed = null;
 
 const feed = new Feed({
   opened: () => thread.dropUnstored(),
+  clock: ({ now }) => setClock(now),
   changed: () => [conversations, calls].forEach((list) => list.refresh()),
   reply: (update) => thread.merge(update),
   gone: ({ id }) => thread.drop(id),
@@ -57,7 +59,7 @@ function show() {
   calls.mark(card);
 }
 
-thread.onchange = () => adoptModel(thread.model);
+thread.onchange = () => adoptModel(thread.newest?.heading.model);
 conversations.onload = () => {
   loadRefusals();
   const [newest] = conversations.items;

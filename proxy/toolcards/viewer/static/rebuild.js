@@ -2,13 +2,15 @@
 
 import { get, request } from "./api.js";
 import { el, fill, problem, save } from "./dom.js";
+import { drawer } from "./drawer.js";
 import { counted } from "./format.js";
-import { icon } from "./icons.js";
 import { drawPanel } from "./panels.js";
 
 /** `repairs` is null if this process does not have the request. */
 export function rebuildView(replyId, repairs) {
-  const body = el("div.body");
+  const plain = repairs === 0 ? "Request" : "Request not kept";
+  const words = repairs ? `History rebuilt: ${counted(repairs, "change")}` : plain;
+  const { button, body } = drawer("rebuild", words, () => get(route).then(draw, fail));
   const route = `rebuilds/${replyId}`;
   const fail = (error) =>
     fill(body, error.status === 404 ? el("p.note", error.message) : problem(error));
@@ -34,9 +36,5 @@ export function rebuildView(replyId, repairs) {
       ),
     );
   };
-  const ontoggle = () => node.open && get(route).then(draw, fail);
-  const plain = repairs === 0 ? "Request" : "Request not kept";
-  const words = repairs ? `History rebuilt: ${counted(repairs, "change")}` : plain;
-  const node = el("details.rebuild", { ontoggle }, el("summary", icon("chevron"), words), body);
-  return node;
+  return { button, body };
 }

@@ -20,7 +20,12 @@ function draw({ status, code, message, path, model, times, at }) {
   const facts = [path, model, times > 1 && `${times} times`].filter(Boolean);
   return el(
     "li",
-    el("p.facts", el("b", `${status} ${code}`), time(at), facts.map((fact) => el("span", fact))),
+    el(
+      "p.facts",
+      el("b", `${status} ${code}`),
+      time(at),
+      facts.map((fact) => el("span", fact)),
+    ),
     el("p", message),
   );
 }

@@ -4,20 +4,18 @@
 // forward, so the further one always wins.
 
 import { Card } from "./card.js";
+import { msSince } from "./clock.js";
 import { arrange, el, fill, link, linked } from "./dom.js";
-import { unwrapped } from "./errors.js";
+import { SILENT_MS, ending, silence } from "./ending.js";
 import { badge, duration, time, tokens } from "./format.js";
 import { icon } from "./icons.js";
 import { Prose } from "./prose.js";
+import { Questions } from "./questions.js";
 import { rebuildView } from "./rebuild.js";
 import { Timeline } from "./timeline.js";
 
-const SILENT_MS = 2000;
-const CUT_SHORT = {
-  length: "The reply reached its limit of tokens, and is cut short.",
-  content_filter: "The upstream's content filter stopped the reply.",
-};
-const USUAL_ENDS = [null, "stop", "tool_calls"];
+// Sub-agents that are nested deeper stand at this level, or no width would be left for them.
+const DEEPEST = 4;
 // A client's own way of answering a request for approval adds the card's id.
 const ANSWERED_CARD = /(?<=^(?:yes|always|no)) call_tc_\w+$/;
 
@@ -27,51 +25,79 @@ setInterval(() => {
 
 export class Reply {
   cards = [];
+  questions = new Questions();
   #texts = [];
-  #rebuild = null;
   #timeline = new Timeline();
   #status = el("span.status");
+  #drawers = el("div.drawers");
   #reasoning = el("pre", { tabindex: 0 });
-  #thoughts = el("details.thoughts");
+  #thoughts = el(
+    "details.thoughts",
+    { hidden: true },
+    el("summary", icon("chevron"), "Reasoning"),
+    this.#reasoning,
+  );
   #sources = el("div.sources");
 
   constructor() {
     this.prompt = el("p.prompt");
-    this.facts = el("header.facts");
+    this.facts = el("p.facts");
     this.flow = el("div.flow");
     this.ending = el("div.ending");
-    const parts = [this.prompt, this.facts, this.#timeline.node, this.#thoughts, this.flow];
+    const header = el("header", this.facts, this.#drawers);
+    const parts = [this.prompt, header, this.#timeline.body, this.#thoughts, this.flow];
     this.node = el("article.reply", { tabindex: -1 }, parts, this.#sources, this.ending);
     this.node.reply = this;
   }
 
-  update({ texts, calls, ...heading }, open) {
+  get calls() {
+    return this.cards.filter(Boolean).map(({ call }) => call);
+  }
+
+  update({ texts, calls, reasoning, ...heading }, open) {
     this.earlier = heading.earlier ?? this.earlier;
+    if (!this.heading) this.#begin(heading);
     if (!this.heading || this.heading.state === "open" || heading.state !== "open")
       this.#head(heading);
-    if (!this.#rebuild) {
-      this.#rebuild = rebuildView(heading.id, heading.repairs);
-      this.facts.after(this.#rebuild);
-    }
     for (const call of calls)
       (this.cards[call.index] ??= new Card(open)).update(call, heading.state !== "open");
     for (const [slot, text] of Object.entries(texts))
       (this.#texts[slot] ??= new Prose()).update(text);
+    this.#think(reasoning ?? "");
+    this.questions.update(this.calls, this.heading.state !== "open");
     this.#drawFlow();
     this.#drawEnding();
-    this.#timeline.update(this.heading, this.cards);
+    this.#timeline.update(this.heading, this.calls);
     this.tick();
   }
 
   /** Silence is only worth a word while no call explains it. */
   tick() {
     const { state, started_at: began, last_byte_ms: heard } = this.heading;
-    const silent = heard == null ? 0 : Date.now() - Date.parse(began) - heard;
-    const waiting = silent >= SILENT_MS && !this.cards.some((c) => c.call.state === "running");
-    const words = waiting ? silence(silent) : "Replying";
     if (state !== "open") return;
-    if (this.#status.textContent !== words) fill(this.#status, badge("running", words));
+    const silent = heard == null ? 0 : msSince(began) - heard;
+    const waiting = silent >= SILENT_MS && !this.calls.some((call) => call.state === "running");
+    const thinking = !this.#thoughts.hidden && !this.flow.firstChild;
+    const words = waiting ? silence(silent) : thinking ? "Reasoning" : "Replying";
+    if (!this.#status.firstChild) fill(this.#status, badge("running"));
+    const shown = this.#status.firstChild;
+    if (shown.title !== words) shown.lastChild.textContent = shown.title = words;
     this.#timeline.draw();
+  }
+
+  #begin(heading) {
+    const rebuild = rebuildView(heading.id, heading.repairs);
+    this.#drawers.append(this.#timeline.button, rebuild.button);
+    this.#timeline.body.after(rebuild.body);
+    this.#ask(heading);
+  }
+
+  /** Only what is new is added, which keeps the reader's selection. */
+  #think(reasoning) {
+    const known = this.#reasoning.textContent.length;
+    if (reasoning.length <= known) return;
+    this.#reasoning.append(reasoning.slice(known));
+    this.#thoughts.hidden = false;
   }
 
   #ask({ prompt, prompt_cut_at: limit }) {
@@ -83,7 +109,6 @@ export class Reply {
 
   #head(heading) {
     if (JSON.stringify(heading) === JSON.stringify(this.heading)) return;
-    if (!this.heading) this.#ask(heading);
     this.heading = heading;
     Object.assign(this.node.dataset, { id: heading.id, state: heading.state });
     const facts = [
@@ -100,57 +125,47 @@ export class Reply {
       facts.map((fact) => fact && el("span", fact)),
       heading.state === "open" && this.#status,
     );
-    if (heading.reasoning && !this.#thoughts.firstChild)
-      fill(this.#thoughts, el("summary", icon("chevron"), "Reasoning"), this.#reasoning);
-    this.#reasoning.textContent = heading.reasoning ?? "";
-    const sources = (heading.sources ?? []).map(({ url, title }) =>
-      el("li", link(url, title || url) ?? (title || url)),
-    );
+    const sources = (heading.sources ?? []).map(source);
     fill(this.#sources, sources.length > 0 && [el("b", "Sources"), el("ol", sources)]);
   }
 
   #drawEnding() {
-    const blank = !this.flow.firstChild;
-    const drawn = JSON.stringify([this.heading, blank]);
-    if (this.heading.state === "open" || drawn === this.ending.drawn) return;
+    if (this.heading.state === "open") return;
+    const has = { blank: !this.flow.firstChild, reasoned: !this.#thoughts.hidden };
+    const drawn = JSON.stringify([this.heading, has]);
+    if (drawn === this.ending.drawn) return;
     this.ending.drawn = drawn;
-    fill(this.ending, ending(this.heading, blank));
-    this.#thoughts.open ||= blank;
+    fill(this.ending, ending(this.heading, has));
+    this.#thoughts.open ||= has.blank;
   }
 
-  /** A sub-agent's calls stand under the call that started it. */
+  /** A sub-agent's calls stand under the call that started it, which always comes before them. */
   #drawFlow() {
-    const children = Map.groupBy(this.cards.filter(Boolean), ({ call }) => call.parent);
-    const known = new Set(this.cards.map(({ call }) => call.id));
-    const nodesOf = (card) => {
-      card.extras.nest((children.get(card.call.id) ?? []).flatMap(nodesOf));
-      return card.extras.empty ? [card.node] : [card.node, card.extras.node];
+    const places = new Map();
+    for (const card of this.cards.filter(Boolean)) {
+      const parent = places.get(card.call.parent);
+      const under = parent?.depth === DEEPEST ? parent.under : parent;
+      const place = { card, under, depth: under ? under.depth + 1 : 0, children: [] };
+      places.set(card.call.id, place);
+      under?.children.push(place);
+    }
+    const nodesOf = ({ card, children }) => {
+      const question = this.questions.nodeOf(card.call.id);
+      const extras = card.extras.draw(question, children.flatMap(nodesOf));
+      return extras ? [card.node, extras] : [card.node];
     };
     const nodes = [];
     for (let slot = 0; slot < Math.max(this.cards.length, this.#texts.length); slot++) {
-      const card = this.cards[slot];
+      const place = places.get(this.cards[slot]?.call.id);
       if (this.#texts[slot]?.node.firstChild) nodes.push(this.#texts[slot].node);
-      if (card && !known.has(card.call.parent)) nodes.push(...nodesOf(card));
+      if (place && !place.under) nodes.push(...nodesOf(place));
     }
     arrange(this.flow, nodes);
   }
 }
 
-const silence = (ms) => `Waiting for the upstream, nothing for ${Math.floor(ms / 1000)} s`;
-
-function ending(heading, blank) {
-  const { state, error, refusal, reasoning, finish_reason: reason } = heading;
-  if (state === "error" || state === "interrupted") {
-    const words = unwrapped(error ?? "");
-    const whole = el("details", el("summary", icon("chevron"), "As it came"), el("pre", error));
-    const silent = (heading.duration_ms ?? 0) - (heading.last_byte_ms ?? Infinity);
-    const wait = silent >= SILENT_MS && el("p", `${silence(silent)}.`);
-    return [badge(state), wait, el("p", words), error && words !== error && whole];
-  }
-  const note = (title, words) => [badge("interrupted", title), el("p", words)];
-  if (refusal) return note("Refused", refusal);
-  if (!USUAL_ENDS.includes(reason))
-    return note(`Ended: ${reason}`, CUT_SHORT[reason] ?? "The upstream gave this as its reason.");
-  if (!blank) return null;
-  return note("No answer", `The reply has ${reasoning ? "only reasoning" : "no text and no call"}.`);
+/** A title can say anything, so the host stands beside it. */
+function source({ url, title }) {
+  const anchor = link(url, title || url);
+  return el("li", anchor ?? (title || url), title && el("span", anchor ? anchor.host : url));
 }

@@ -8,8 +8,7 @@ const NEAR_END_PX = 40;
 
 class Thread {
   conversation = null;
-  // That of the newest reply.
-  model = "";
+  newest = null;
   onchange = () => {};
   // Null if the proxy does not know the conversation, and undefined until it has answered.
   #title = undefined;
@@ -34,7 +33,7 @@ class Thread {
       top = scroller.scrollTop;
     });
     // Whoever opens a card is reading it, and the page must hold still.
-    this.#list.addEventListener("click", () => this.hold());
+    this.#list.addEventListener("click", ({ target }) => target.closest(".choices") || this.hold());
     const follow = new ResizeObserver(
       () => this.#following && scroller.scrollTo(0, scroller.scrollHeight),
     );
@@ -91,6 +90,12 @@ class Thread {
       this.#replies.get(update.id).update(update, this.#expanded);
     }
     this.#draw();
+  }
+
+  /** Whether the admin has answered for any of these calls. */
+  answeredByAdmin(ids) {
+    const calls = [...this.#replies.values()].flatMap((reply) => reply.calls);
+    return calls.some((call) => ids.has(call.id) && call.decided_by === "admin");
   }
 
   drop(id) {
@@ -154,7 +159,7 @@ class Thread {
     Object.assign($("#title"), { textContent: title, title: this.conversation });
     $("#welcome").hidden = Boolean(this.conversation);
     $("#missing").hidden = !missing;
-    this.model = replies.at(-1)?.heading.model ?? "";
+    this.newest = replies.at(-1) ?? null;
     this.onchange();
     $("#expand").hidden = !replies.some((reply) => reply.cards.length);
   }
