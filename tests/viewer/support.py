@@ -13,11 +13,15 @@ from toolcards.store.rows import CardRow, ReplyRow
 ADMIN = {"TOOLCARDS_ADMIN_TOKEN": "open-sesame"}
 
 
-def tool(name, arguments=None, result=None, status="success", call_id=None):
+def tool(name, arguments=None, result=None, status="success", call_id=None, **more):
     """A call as a backend writes it."""
     call = {"id": call_id or secrets.token_hex(4), "name": name, "args": arguments or {}}
     told = {} if result is None else {"result": result}
-    return f"<tool>{json.dumps({**call, 'status': status, **told})}</tool>"
+    return f"<tool>{json.dumps({**call, 'status': status, **told, **more})}</tool>"
+
+
+def attached(name, url, media_type=""):
+    return {"name": name, "media_type": media_type, "url": url}
 
 
 def within(conversation):
@@ -60,6 +64,10 @@ async def get(proxy, route, **query):
     response = await proxy.http.get(f"/api/{route}", params=query)
     assert response.status_code == 200, response.text
     return response.json()
+
+
+async def replies(proxy, conversation="c"):
+    return (await get(proxy, "replies", conversation=conversation))["data"]
 
 
 async def pages(proxy, route, **query):
@@ -109,7 +117,8 @@ async def watching(proxy, conversation=""):
             async for line in response.aiter_lines():
                 if line.startswith("data: "):
                     feed.events.append(json.loads(line[6:]))
-                    opened.set()
+                    if feed.of("changed"):
+                        opened.set()
 
     feed.reading = asyncio.create_task(read())
     feed.reading.add_done_callback(lambda _: opened.set())

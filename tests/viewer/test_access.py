@@ -15,7 +15,8 @@ def api_paths():
 async def statuses(proxy, paths, headers=None):
     found = set()
     for path in paths:
-        async with proxy.http.stream("GET", path, headers=headers) as response:
+        method = "POST" if path.endswith("/answer") else "GET"
+        async with proxy.http.stream(method, path, headers=headers) as response:
             found.add(response.status_code)
     return found
 
@@ -26,7 +27,7 @@ async def test_with_a_token_set_every_api_route_needs_it(launch):
     for headers in ({}, {"authorization": "Bearer client"}):
         assert await statuses(proxy, api_paths(), headers) == {401}
     right = {"authorization": "Bearer open-sesame"}
-    assert await statuses(proxy, api_paths(), right) == {200, 404}
+    assert await statuses(proxy, api_paths(), right) == {200, 400, 404}
     assert await statuses(proxy, ["/api/cards", "/api/feed"], right) == {200}
 
 
