@@ -4,6 +4,9 @@
 
 Each reply has 5 calls and each conversation 4 replies, but the oldest tenth of the calls share one
 conversation. There are 20 tools, 1 call in 47 failed, and a result has about 300 characters.
+
+The requests take turns, round after round, so that a burst of other work spoils few runs of each.
+A fruitless search ends at a deadline, so its figure is the most rows that one request covered.
 """
 
 import argparse
@@ -22,7 +25,7 @@ import sqlalchemy as sa
 
 from toolcards.store.database import open_engine
 
-RUNS = 15
+ROUNDS = 30
 _NUMBERS = "WITH RECURSIVE t(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM t WHERE n + 1 < :count)"
 _REPLIES = f"""
     INSERT INTO toolcards_replies (id, scope, user_id, conversation, model, view, prompt, text,
@@ -82,21 +85,23 @@ def measure(address: str, calls: int) -> None:
         "Opening the largest conversation": "replies?conversation=chat_0",
         "Tool and model names": "names",
     }
-    print(f"{'Request':36}{'median':>9}{'slowest':>9}{'items':>7}{'scanned':>9}")
+    times: dict[str, list[float]] = {name: [] for name in routes}
+    scanned = dict.fromkeys(routes, 0)
     with httpx.Client(base_url=address, timeout=60, trust_env=False) as client:
-        for name, route in routes.items():
-            times = []
-            for _ in range(RUNS):
-                began = time.perf_counter()
-                page = client.get(f"api/{route}").raise_for_status().json()
-                times.append((time.perf_counter() - began) * 1000)
-            rows = calls if route.startswith("cards") else calls // 5
+        for name, route in [*routes.items()] * ROUNDS:
+            began = time.perf_counter()
+            page = client.get(f"api/{route}").raise_for_status().json()
+            times[name].append((time.perf_counter() - began) * 1000)
             fruitless = "none match" in name
-            scanned = rows + 1 - int(page["next"] or 1) if fruitless else ""
             items = len(page["data"] if "data" in page else page["tool"])
             assert bool(items) != fruitless, f"{name}: {items} items"
-            figures = f"{statistics.median(times):6.0f} ms{max(times):6.0f} ms"
-            print(f"{name:36}{figures}{items:7}{scanned:>9}")
+            if fruitless:
+                rows = calls if route.startswith("cards") else calls // 5
+                scanned[name] = max(scanned[name], rows + 1 - int(page["next"] or 1))
+    print(f"{'Request':36}{'best':>9}{'median':>9}{'scanned':>9}")
+    for name, taken in times.items():
+        figures = f"{min(taken):6.0f} ms{statistics.median(taken):6.0f} ms"
+        print(f"{name:36}{figures}{scanned[name] or '':>9}")
     print(f"Load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores.")
 
 

@@ -184,7 +184,7 @@ async def test_sources_are_listed_and_only_web_addresses_are_links(page, proxy, 
 async def test_an_unknown_outcome_is_neither_green_nor_red(page, proxy, backend):
     # The reply goes on after a call that the client has no tool for, so the backend has run it.
     backend.say(tool("seen"), wire.native_call("1", "unseen", "{}"), "Then more.")
-    await proxy.chat()
+    await proxy.chat(base="/openwebui/v1")
     await page.goto(proxy.url)
     await expect(page.locator(".card .badge")).to_have_text(["Done", "Ended"])
     await expect(page.locator("#calls .badge")).to_have_text(["Ended", "Done"])

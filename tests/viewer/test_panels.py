@@ -101,3 +101,12 @@ def test_code_stays_plain_when_colours_cannot_be_had(monkeypatch):
     assert colours.colour("a.py", ["x\ry"]) == []
     monkeypatch.setattr(colours, "_SECONDS", 0.001)
     assert colours.colour("a.py", ["pass"]) == []
+
+
+def test_an_edit_in_camel_case_is_a_diff_and_each_of_several_names_its_file():
+    change = ("diff", [("-", "a"), ("+", "b")])
+    assert change in drawn("edit", {"filePath": "x.py", "oldString": "a", "newString": "b"})
+    edits = [{"file_path": path, "old_string": "a", "new_string": "b"} for path in ("x", "y")]
+    made = card("Edit", {"edits": edits})
+    diffs = [one for one in panels(made, made.display({})) if one["kind"] == "diff"]
+    assert [one["path"] for one in diffs] == ["x", "y"]

@@ -23,7 +23,12 @@ _MOST_EDITS = 50
 _FEWEST_SHOWN = 12
 _SHORT_PATH = 30  # the summary shows so much of one on any screen
 
-_EDIT_KEYS = (("old_string", "new_string"), ("old_text", "new_text"), ("old_str", "new_str"))
+_EDIT_KEYS = (
+    ("old_string", "new_string"),
+    ("old_text", "new_text"),
+    ("old_str", "new_str"),
+    ("oldString", "newString"),
+)
 _SOURCE_KEYS = ("content", "contents", "new_source", "code")
 _NUMBERED = re.compile(r" *+(\d{1,9})(?:→|\t|\| ?)(.*)", re.DOTALL)
 _PATCH_FILE = re.compile(r"(?:--- |\+\+\+ )(?:[ab]/|/dev/null)")
@@ -67,7 +72,9 @@ def _input_panels(tool: Tool, display: Display, rest: Json) -> Iterator[Json]:
             if all(key in edit for key in keys):
                 old, new = (_lines(as_text(edit[key])) for key in keys)
                 cut = old["cut"] or new["cut"] or len(edits) > _MOST_EDITS
-                yield {"kind": "diff", "rows": diff(old["rows"], new["rows"]), "cut": cut}
+                changes = diff(old["rows"], new["rows"])
+                path = "" if edit is rest else argument(edit, PATH_KEYS)
+                yield {"kind": "diff", "rows": changes, "cut": cut, "path": path}
                 for key in keys if edit is rest else ():
                     del rest[key]
     if display.category in ("file", "notebook", "command"):

@@ -101,6 +101,7 @@ function changed(text, other) {
 export function drawPanel(panel) {
   const rows = ROWS[panel.kind](panel);
   const shown = rows.length > panel.shown + 3 ? panel.shown : rows.length;
+  const path = panel.path && el("div.path", icon("file"), panel.path);
   const box = el("div.rows", rows.slice(0, shown));
   const cut = panel.cut && el("p.cut-note", "This is only the start. Raw has all of it.");
   const showAll = () => {
@@ -114,7 +115,13 @@ export function drawPanel(panel) {
     { onclick: showAll },
     `Show ${counted(rows.length - shown, "more line")}`,
   );
-  const node = el("div.panel", { "data-kind": panel.kind }, box, shown < rows.length ? more : cut);
+  const node = el(
+    "div.panel",
+    { "data-kind": panel.kind },
+    path,
+    box,
+    shown < rows.length ? more : cut,
+  );
   const paint = (lines) =>
     lines.forEach((runs, at) =>
       fill(
