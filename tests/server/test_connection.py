@@ -10,6 +10,7 @@ import pytest
 
 from tests.support import wire
 from tests.support.proxy import until
+from toolcards.backends.pool import KEEP_ALIVE_SECONDS
 
 BODY = wire.ROLE + wire.text("Hello") + wire.STOP + wire.DONE
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
@@ -18,7 +19,7 @@ CLOSE = None
 
 
 @asynccontextmanager
-async def raw_upstream(*writes, tls=None):
+async def raw_upstream(*writes, tls=None, answers=1000):
     """Answers every request with `writes`. Yields its port, and each connection's request heads."""
     connections = []
 
@@ -28,12 +29,16 @@ async def raw_upstream(*writes, tls=None):
         try:
             while True:
                 heads.append(await reader.readuntil(b"\r\n\r\n"))
-                await reader.readexactly(int(heads[-1].split(b"content-length: ")[1].split()[0]))
+                length = heads[-1].lower().split(b"content-length: ")[1].split()[0]
+                await reader.readexactly(int(length))
+                if len(heads) > answers:
+                    raise ConnectionError
                 for data in writes:
                     if data is CLOSE:
                         return
-                    writer.write(data)
-                    await asyncio.sleep(0)
+                    if isinstance(data, bytes):
+                        writer.write(data)
+                    await asyncio.sleep(data if isinstance(data, float) else 0)
         except (asyncio.IncompleteReadError, ConnectionError):
             heads.append(CLOSE)
         finally:
@@ -44,6 +49,17 @@ async def raw_upstream(*writes, tls=None):
         yield server.sockets[0].getsockname()[1], connections
     finally:
         server.close()
+
+
+def self_signed(folder):
+    """A server's context for `localhost`, and the file of its certificate."""
+    certificate, key = folder / "cert.pem", folder / "key.pem"
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    names = ["-addext", "subjectAltName=DNS:localhost", "-out", certificate, "-keyout", key]
+    subprocess.run([*make.split(), *names], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    return tls, certificate
 
 
 def chunked(*pieces):
@@ -75,16 +91,55 @@ async def test_a_reply_arrives_however_it_is_framed(launch, way):
         await proxy.serving
 
 
-async def test_a_connection_is_used_again_and_closed_when_idle(launch):
+async def chat_until_closed(proxy, connections, chats=1):
+    for _ in range(chats):
+        assert (await proxy.chat()).done
+    await until(lambda: all(heads[-1] is CLOSE for heads in connections))
+
+
+async def test_connections_are_used_again_once_one_has_stayed_open(launch):
     async with raw_upstream(SIZED) as (port, connections):
         proxy = await launch({"url": f"http://localhost:{port}/v1?version=1"})
-        await proxy.chat()
-        await proxy.chat()
-        await until(lambda: connections[-1][-1] is CLOSE)
-    [[first, second, _]] = connections
+        await chat_until_closed(proxy, connections, 2)
+        await chat_until_closed(proxy, connections, 2)
+    [[_, _], [_, _], [first, second, _]] = connections
     opening = b"POST /v1/chat/completions?version=1 HTTP/1.1\r\nhost: localhost:%d\r\n" % port
     assert first.startswith(opening)
     assert second.startswith(opening)
+
+
+async def test_reuse_can_be_turned_off(launch):
+    async with raw_upstream(SIZED) as (port, connections):
+        proxy = await launch({"url": f"http://127.0.0.1:{port}/v1", "reuse_connections": False})
+        await chat_until_closed(proxy, connections)
+        await chat_until_closed(proxy, connections, 2)
+        for _ in range(2):
+            await proxy.http.post("/v1/embeddings", content=b"{}")
+    assert [len([head for head in heads if head]) for heads in connections] == [1] * 5
+    assert b"connection: close\r\n" in connections[0][0]
+
+
+async def test_an_upstream_that_closes_after_each_response_loses_no_request(launch):
+    async with raw_upstream(SIZED, 0.005, CLOSE) as (port, connections):
+        proxy = await launch({"url": f"http://127.0.0.1:{port}/v1"})
+        for _ in range(2):
+            assert all([(await proxy.chat()).done for _ in range(50)])
+            await asyncio.sleep(KEEP_ALIVE_SECONDS)
+        for _ in range(20):
+            assert (await proxy.http.post("/v1/embeddings", content=b"{}")).status_code == 200
+    assert len(connections) == 120
+
+
+async def test_a_request_lost_on_a_used_connection_ends_reuse(launch, caplog):
+    async with raw_upstream(SIZED, answers=1) as (port, connections):
+        proxy = await launch({"url": f"http://127.0.0.1:{port}/v1"})
+        await chat_until_closed(proxy, connections)
+        await proxy.chat()
+        lost = await proxy.post()
+        await chat_until_closed(proxy, connections)
+        await chat_until_closed(proxy, connections, 2)
+    assert (lost.status_code, lost.headers["x-should-retry"]) == (502, "false")
+    assert "reuse_connections = false" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -117,12 +172,7 @@ async def test_an_error_response_that_is_cut_keeps_its_status(launch):
     [(True, "localhost", 200), (False, "localhost", 502), (True, "127.0.0.1", 502)],
 )
 async def test_tls_checks_the_certificate(launch, tmp_path, monkeypatch, trusted, host, status):
-    certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    names = ["-addext", "subjectAltName=DNS:localhost", "-out", certificate, "-keyout", key]
-    subprocess.run([*make.split(), *names], check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    tls, certificate = self_signed(tmp_path)
     if trusted:
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     async with raw_upstream(SIZED, CLOSE, tls=tls) as (port, connections):

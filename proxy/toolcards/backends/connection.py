@@ -31,7 +31,9 @@ class ClosedError(BrokenResponseError):
 class Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self.open = False
-        self.status = 0
+        self.status = self.requests = 0
+        # Whether the upstream closed it after a response that had promised to keep it open.
+        self.closed_unannounced = False
         # By lower-case name.
         self.headers: dict[str, str] = {}
         self._pieces: list[bytes] = []
@@ -42,12 +44,13 @@ class Connection(asyncio.Protocol):
         self._take: Take | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._error: Exception | None = None
-        self._complete = self._reusable = self._released = self._paused = False
+        self._complete = self._reusable = self._released = self._paused = self._kept = False
 
     def send(self, head: bytes, body: bytes) -> None:
+        self.requests += 1
         self.status = self._head_size = 0
         self._complete = self._released = False
-        self._transport.writelines((head, body))
+        self.transport.writelines((head, body))
 
     async def response(self) -> None:
         """Wait for the response's status and headers."""
@@ -85,11 +88,13 @@ class Connection(asyncio.Protocol):
             await self.pump(take)
         return bytes(body)
 
-    def release(self) -> None:
-        """Drop the rest of this response as it comes. After that the connection is `ready`."""
-        self._released = True
+    def release(self, *, keep: bool) -> None:
+        """Drop the rest of this response as it comes. Then the connection is `ready`, or closed."""
+        self._released, self._kept = True, keep
         self._pieces.clear()
         self._resume()
+        if self._complete and not keep:
+            self.close()
 
     @property
     def ready(self) -> bool:
@@ -97,10 +102,10 @@ class Connection(asyncio.Protocol):
 
     def close(self) -> None:
         self.open = False
-        self._transport.abort()
+        self.transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.open, self._transport = True, cast(asyncio.Transport, transport)
+        self.open, self.transport = True, cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
         try:
@@ -110,17 +115,17 @@ class Connection(asyncio.Protocol):
         if self._take:
             self._deliver()
         elif self._released:
-            self._pieces.clear()
+            self.release(keep=self._kept)
         elif not self.status:
             self._head_size += len(data)
             if self._head_size > _LONGEST_HEAD:
                 self._fail(BrokenResponseError("its headers had no end"))
         if self._pieces and self.open and sum(map(len, self._pieces)) > _MOST_BUFFERED:
             self._paused = True
-            self._transport.pause_reading()
+            self.transport.pause_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.open = False
+        self.closed_unannounced, self.open = self.ready, False
         framed = "content-length" in self.headers or "transfer-encoding" in self.headers
         self._complete |= bool(self.status) and not (framed or exc or self._error)
         self._fail(ClosedError("it closed the connection"))
@@ -176,7 +181,7 @@ class Connection(asyncio.Protocol):
     def _resume(self) -> None:
         if self._paused and self.open and not self._pieces:
             self._paused = False
-            self._transport.resume_reading()
+            self.transport.resume_reading()
 
     async def _wait(self) -> None:
         if self._error:

@@ -3,8 +3,8 @@
 import asyncio
 import errno
 import re
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
 import aiohttp
 from yarl import URL
@@ -12,6 +12,7 @@ from yarl import URL
 from toolcards import markup
 from toolcards.backends.backend import Backend, Listing, SessionLostError, Sink
 from toolcards.backends.connection import BrokenResponseError, ClosedError, Connection
+from toolcards.backends.dialer import Dialer, refused_by_proxy
 from toolcards.backends.pool import Pool, UnreachableError
 from toolcards.backends.scrubber import Scrubber
 from toolcards.model.caller import Caller
@@ -34,6 +35,7 @@ _RETURNED = re.compile(
 )
 # After these an agent may have run. A 503 or 529 says that the request was turned away.
 _MAY_HAVE_RUN = (408, 500, 502, 504)
+_PROXY_REFUSED = 407
 _MODELS_SECONDS = 15.0
 
 
@@ -49,6 +51,7 @@ class HttpBackend(Backend):
         key: str,
         limits: Limits,
         client: aiohttp.ClientSession,
+        proxy: str = "",
     ) -> None:
         self._base = base = URL(settings.url)
         in_url = [value for name, value in base.query.items() if _SECRET_PARAMETER.search(name)]
@@ -59,7 +62,13 @@ class HttpBackend(Backend):
         self._limits = limits
         self._client = client
         self._grammar = markup.grammar(settings.dialects)
-        self._pool = Pool(base, limits.connect_seconds)
+        self._proxy = URL(proxy) if proxy else None
+        self._pool = Pool(
+            settings.name,
+            Dialer(base, self._proxy),
+            limits.connect_seconds,
+            reuse=settings.reuse_connections,
+        )
         self._forwarded = (
             *_FORWARDED,
             *api.forwarded_headers,
@@ -88,7 +97,7 @@ class HttpBackend(Backend):
             if connection and decoder.succeeded:
                 self._pool.give_back(connection)
             elif connection:
-                connection.close()
+                self._pool.discard(connection)
         sink.send(decoder.finish(sink.cancelled or failure))
 
     async def models(self, caller: Caller) -> Listing:
@@ -109,17 +118,31 @@ class HttpBackend(Backend):
     async def close(self) -> None:
         self._pool.close()
 
-    def request(
+    @asynccontextmanager
+    async def request(
         self, outgoing: Outgoing, caller: Caller
-    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Any request that is not a turn."""
-        return self._client.request(
-            outgoing.method,
-            URL(f"{self._base.origin()}{self._target(outgoing)}", encoded=True),
-            data=outgoing.body or None,
-            headers={**self._headers(caller), **outgoing.headers},
-            allow_redirects=False,
-        )
+        async with (
+            self._session() as client,
+            client.request(
+                outgoing.method,
+                URL(f"{self._base.origin()}{self._target(outgoing)}", encoded=True),
+                data=outgoing.body or None,
+                headers={**self._headers(caller), **outgoing.headers},
+                allow_redirects=False,
+                proxy=self._proxy,
+            ) as response,
+        ):
+            if self._proxy and response.status == _PROXY_REFUSED:
+                raise aiohttp.ClientHttpProxyError(response.request_info, (), status=_PROXY_REFUSED)
+            yield response
+
+    def _session(self) -> AbstractAsyncContextManager[aiohttp.ClientSession]:
+        """The shared one, unless the upstream's connections must not be used again."""
+        if self._pool.keeps_open is False:
+            return aiohttp.ClientSession(timeout=self._client.timeout)
+        return nullcontext(self._client)
 
     def returned(self, headers: Mapping[str, str]) -> dict[str, str]:
         """The upstream's headers that name its session or request, or say when to ask again."""
@@ -140,11 +163,14 @@ class HttpBackend(Backend):
             reason = "timed out"
         elif isinstance(error, OSError) and error.errno == errno.ECONNREFUSED:
             reason = "connection refused"
+        elif isinstance(error, aiohttp.ClientHttpProxyError):
+            reason = refused_by_proxy(error.status)
         elif isinstance(error, OSError | BrokenResponseError):
             reason = getattr(error, "strerror", None) or str(error)
         else:
             reason = type(error).__name__
-        return f"No answer from the upstream {self.settings.name}: {reason}."
+        route = " through its outbound proxy" if self._proxy else ""
+        return f"No answer from the upstream {self.settings.name}{route}: {reason}."
 
     def _target(self, outgoing: Outgoing) -> str:
         """The path and query. Without a route, the upstream's URL is the endpoint itself."""
@@ -183,6 +209,8 @@ class HttpBackend(Backend):
     ) -> Failure | None:
         """Each read is one write to the client, and a client that is behind delays the next."""
         status, kind = connection.status, connection.headers.get("content-type", "text/plain")
+        if self._proxy and status == _PROXY_REFUSED:
+            raise UnreachableError from ConnectionError(refused_by_proxy(status))
         if status >= 400:
             return await self._read_error(connection, kind, sink)
         if status >= 300:

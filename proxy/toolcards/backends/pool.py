@@ -1,20 +1,24 @@
-"""Connections to one upstream: making them, and using them again."""
+"""Connections to one upstream, and whether to use them again.
+
+A request that goes out on a connection as the upstream closes it is lost, and cannot be sent again.
+Some upstreams close after each response without saying so. So a connection is used again only once
+another has stayed open for a whole keep-alive time, and no longer after one has not.
+"""
 
 import asyncio
+import logging
 import re
-import socket
-import ssl
 from collections import deque
 from collections.abc import Mapping
 
-import aiohappyeyeballs
-from yarl import URL
-
 from toolcards.backends.connection import Connection
+from toolcards.backends.dialer import Dialer
 
-# Shorter than any common server's, because a request on a connection just closed is not retried.
+log = logging.getLogger("toolcards")
+
+# Shorter than any common server's.
 KEEP_ALIVE_SECONDS = 1.5
-_NEXT_ADDRESS_SECONDS = 0.25
+_PAUSE_AFTER_LOSS_SECONDS = 600.0
 _NOT_IN_HEADER = re.compile(r"[\r\n\0]")
 
 
@@ -23,11 +27,14 @@ class UnreachableError(Exception):
 
 
 class Pool:
-    def __init__(self, url: URL, connect_seconds: float) -> None:
-        self._url = url
+    def __init__(self, name: str, dialer: Dialer, connect_seconds: float, *, reuse: bool) -> None:
+        # Whether the upstream keeps its connections open. None until that has been seen.
+        self.keeps_open: bool | None = None if reuse else False
+        self._name = name
+        self._dialer = dialer
         self._connect_seconds = connect_seconds
-        self._tls = ssl.create_default_context() if url.scheme == "https" else None
-        self._host = url.host_port_subcomponent
+        self._reuse = reuse
+        self._paused_until = self._next_trial_at = 0.0
         # Oldest first, each with the time at which it is closed.
         self._idle: deque[tuple[float, Connection]] = deque()
         self._timer: asyncio.TimerHandle | None = None
@@ -36,28 +43,50 @@ class Pool:
         if _NOT_IN_HEADER.search("".join(headers.values())):
             raise ValueError("a header holds a line end")
         lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-        opening = f"POST {target} HTTP/1.1\r\nhost: {self._host}\r\n"
+        if not self._reuse:
+            lines += "connection: close\r\n"
+        opening = self._dialer.opening(target)
         return f"{opening}{lines}content-length: {length}\r\n\r\n".encode("latin-1")
 
     async def connection(self) -> Connection:
         for at in reversed(range(len(self._idle))):
             connection = self._idle[at][1]
+            if connection.closed_unannounced:
+                self.keeps_open = False
+            if not self.keeps_open:
+                break
             if connection.ready or not connection.open:
                 del self._idle[at]
             if connection.ready:
                 return connection
         try:
             async with asyncio.timeout(self._connect_seconds):
-                return await self._connect()
+                return await self._dialer.connect()
         except OSError as error:
             raise UnreachableError from error
 
     def give_back(self, connection: Connection) -> None:
         """For a reply that came whole. The backend gets to end its response in peace."""
-        connection.release()
         loop = asyncio.get_running_loop()
-        self._idle.append((loop.time() + KEEP_ALIVE_SECONDS, connection))
+        closes_at = loop.time() + KEEP_ALIVE_SECONDS
+        on_trial = self._reuse and not self.keeps_open and loop.time() >= self._next_trial_at
+        if on_trial:
+            self._next_trial_at = closes_at
+        connection.release(keep=self.keeps_open or on_trial)
+        self._idle.append((closes_at, connection))
         self._timer = self._timer or loop.call_later(KEEP_ALIVE_SECONDS, self._expire)
+
+    def discard(self, connection: Connection) -> None:
+        """For any other reply."""
+        if connection.requests > 1 and not (connection.open or connection.status):
+            self.keeps_open = False
+            self._paused_until = asyncio.get_running_loop().time() + _PAUSE_AFTER_LOSS_SECONDS
+            log.warning(
+                "The upstream %s closed a connection as it was used again, so for a while none is. "
+                "If this recurs, set reuse_connections = false for it.",
+                self._name,
+            )
+        connection.close()
 
     def close(self) -> None:
         if self._timer:
@@ -68,24 +97,10 @@ class Pool:
     def _expire(self) -> None:
         loop = asyncio.get_running_loop()
         while self._idle and self._idle[0][0] <= loop.time() + 0.1:
-            self._idle.popleft()[1].close()
+            connection = self._idle.popleft()[1]
+            if connection.closed_unannounced:
+                self.keeps_open = False
+            elif connection.ready and self._reuse and loop.time() >= self._paused_until:
+                self.keeps_open = True
+            connection.close()
         self._timer = loop.call_at(self._idle[0][0], self._expire) if self._idle else None
-
-    async def _connect(self) -> Connection:
-        loop = asyncio.get_running_loop()
-        host, port = self._url.raw_host or "", self._url.port or 0
-        name = host if self._tls else None
-        addresses = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        if len(addresses) == 1:
-            address = str(addresses[0][4][0])
-            made = loop.create_connection(
-                Connection, address, port, ssl=self._tls, server_hostname=name
-            )
-        else:  # an address that does not answer must not use up the time of those that would
-            connected = await aiohappyeyeballs.start_connection(
-                addresses, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS
-            )
-            made = loop.create_connection(
-                Connection, sock=connected, ssl=self._tls, server_hostname=name
-            )
-        return (await made)[1]

@@ -39,7 +39,8 @@ def _backend(
     api = APIS[upstream.api]
     if not isinstance(api, HttpApi):
         return AgentBackend(upstream, api, config, keys)
-    return HttpBackend(upstream, api, keys.upstreams.get(upstream.name, ""), config.limits, client)
+    key, proxy = keys.upstreams.get(upstream.name, ""), keys.proxies.get(upstream.name, "")
+    return HttpBackend(upstream, api, key, config.limits, client, proxy)
 
 
 class Backends:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from toolcards.config.model import Config, ConfigError, is_loopback
+from toolcards.config.outbound import outbound_proxy
 
 
 @dataclass(frozen=True)
@@ -12,6 +13,8 @@ class Keys:
     admin: str = field(default="", repr=False)
     # By upstream name.
     upstreams: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # The URL of each upstream's outbound proxy, which may hold a password.
+    proxies: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 def read_keys(config: Config, environ: Mapping[str, str], *, serving: bool = True) -> Keys:
@@ -33,6 +36,7 @@ def read_keys(config: Config, environ: Mapping[str, str], *, serving: bool = Tru
             for upstream in config.upstreams
             if upstream.key_env
         },
+        proxies={upstream.name: outbound_proxy(upstream, environ) for upstream in config.upstreams},
     )
     agent = next((upstream for upstream in config.upstreams if upstream.command), None)
     if agent and serving and not keys.clients:

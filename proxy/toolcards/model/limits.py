@@ -19,6 +19,9 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     open_streams: Count = 10_000
     store_queue: Count = 10_000
     store_queue_bytes: Count = 128 * MIB
+    idle_seconds: Seconds = 75.0
+    header_seconds: Seconds = 60.0
+    upload_silence_seconds: Seconds = 60.0
     connect_seconds: Seconds = 10.0
     upstream_silence_seconds: Seconds = 900.0
     agent_start_seconds: Seconds = 60.0

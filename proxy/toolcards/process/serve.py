@@ -8,8 +8,8 @@ import signal
 import socket
 import sys
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, cast
 
 import uvicorn
 from sse_starlette.sse import AppStatus
@@ -17,17 +17,16 @@ from starlette.types import ASGIApp
 
 from toolcards.config.keys import Keys
 from toolcards.config.model import Config, ConfigError
-from toolcards.model.limits import Limits
 from toolcards.process.app import open_app
-from toolcards.server.client_socket import ClientSocket
+from toolcards.process.descriptors import claim_descriptors
+from toolcards.server.client_socket import ClientSocket, SocketRules
+from toolcards.server.services import Services
 
 log = logging.getLogger("toolcards")
 
 _BACKLOG = 4096
 # A request makes hundreds of objects and next to no cycles, so the default of 700 is too eager.
 _OBJECTS_PER_COLLECTION = 5000
-# Longer than a load balancer's idle time, so that it never reuses a connection just closed.
-_KEEP_ALIVE_SECONDS = 75
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -51,11 +50,12 @@ def address_of(listener: socket.socket) -> str:
 class Server(uvicorn.Server):
     """Serves until `should_exit` is set. Signals are left to the caller."""
 
-    def __init__(self, app: ASGIApp, limits: Limits | None = None) -> None:
+    def __init__(self, app: ASGIApp, rules: SocketRules | None = None) -> None:
+        self._rules = rules or SocketRules()
         super().__init__(
             uvicorn.Config(
                 app,
-                http=ClientSocket.with_limits(limits or Limits()),
+                http=ClientSocket.with_rules(self._rules),
                 ws="none",
                 lifespan="off",
                 interface="asgi3",
@@ -64,7 +64,6 @@ class Server(uvicorn.Server):
                 proxy_headers=False,
                 server_header=False,
                 backlog=_BACKLOG,
-                timeout_keep_alive=_KEEP_ALIVE_SECONDS,
                 timeout_graceful_shutdown=2,
             )
         )
@@ -72,6 +71,21 @@ class Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield
+
+    async def main_loop(self) -> None:
+        sweeping = asyncio.create_task(self._sweep())
+        try:
+            await super().main_loop()
+        finally:
+            sweeping.cancel()
+
+    async def _sweep(self) -> None:
+        """One clock for all connections, since a timer for each would be reset by every request."""
+        seconds = self._rules.sweep_seconds
+        while True:
+            await asyncio.sleep(seconds)
+            for connection in list(self.server_state.connections):
+                cast(ClientSocket, connection).sweep(seconds)
 
 
 class Stop:
@@ -93,6 +107,23 @@ class Stop:
         return stop
 
 
+def _fit_to_system(services: Services) -> SocketRules:
+    """Beyond the limit on open files the system resets connections, so answer 503 before it."""
+    limits, dropped = services.config.limits, services.metrics.connections_dropped
+    capacity = claim_descriptors(limits.open_streams)
+    if capacity and capacity.streams < limits.open_streams:
+        services.streams.cap = capacity.streams, "its limit on open files"
+        log.log(
+            logging.WARNING if capacity.streams < 0.9 * limits.open_streams else logging.DEBUG,
+            "The limit on open files (%d) leaves room for %d streams, and more will get 503. "
+            "Raise the hard limit (ulimit -Hn, LimitNOFILE), or lower limits.open_streams.",
+            capacity.open_files,
+            capacity.streams,
+        )
+    most = capacity.connections if capacity else None
+    return SocketRules(limits, most, lambda reason: dropped.labels(reason).inc())
+
+
 async def serve(
     config: Config, keys: Keys, listener: socket.socket, stop: Stop, ready: Callable[[], object]
 ) -> None:
@@ -100,7 +131,7 @@ async def serve(
     AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
     AppStatus.should_exit = False
     async with open_app(config, keys) as app:
-        server, streams = Server(app.asgi(), config.limits), app.services.streams
+        server, streams = Server(app.asgi(), _fit_to_system(app.services)), app.services.streams
         serving = asyncio.create_task(server.serve([listener]))
         serving.add_done_callback(lambda _: stop.asked.set())
         gc.freeze()  # what is loaded by now lives for good, and need not be searched again
@@ -118,15 +149,10 @@ async def serve(
 
 
 def run(main: Coroutine[Any, Any, None]) -> None:
-    """Run on uvloop where there is one, with as many sockets as the system allows."""
+    """Run on uvloop where there is one."""
     if sys.platform == "win32":
         asyncio.run(main)
         return
-    import resource
-
     import uvloop
 
-    with suppress(ValueError, OSError):
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     uvloop.run(main)

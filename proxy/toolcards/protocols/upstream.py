@@ -30,6 +30,8 @@ class Upstream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     declare_tools: bool = False
     always_stream: bool = True
     key_header: str = ""
+    proxy: str | None = None
+    reuse_connections: bool = True
     model_rules: tuple[ModelRule, ...] | None = None
     tasks: Literal["local", "backend"] | None = None
     permissions: Literal["ask", "deny", "allow"] = "ask"

@@ -15,6 +15,8 @@ from toolcards.model.request import RequestError
 CLIENT_LEFT = Failure("client_left", "The client left before the reply was complete.")
 _SHUTTING_DOWN = Failure("shutting_down", "The proxy shut down before the reply was complete.")
 _LAST_FRAMES_SECONDS = 3.0
+# A client that is turned away must not keep a descriptor.
+_COME_BACK = {"retry-after": "1", "connection": "close"}
 
 
 class Stream:
@@ -69,6 +71,8 @@ class Streams:
         self.draining = False
         # Set when the drain's time is up. Whatever holds it must then finish at once.
         self.overdue = asyncio.Event()
+        # How many may be open, and what says so.
+        self.cap = limits.open_streams, "limits.open_streams"
         self._held = 0
         self._limits = limits
 
@@ -79,9 +83,10 @@ class Streams:
         """The caller must `close` it."""
         if self.draining:
             raise RequestError(503, "shutting_down", "The proxy is stopping.", {"retry-after": "1"})
-        if len(self.open) >= (most := self._limits.open_streams):
-            message = f"The proxy has as many streams open as limits.open_streams allows ({most})."
-            raise RequestError(503, "too_many_streams", message, {"retry-after": "1"})
+        most, limit = self.cap
+        if len(self.open) >= most:
+            message = f"The proxy has as many streams open as {limit} allows ({most})."
+            raise RequestError(503, "too_many_streams", message, _COME_BACK)
         stream = Stream(self, asyncio.get_running_loop().time())
         self.open.add(stream)
         return stream

@@ -63,7 +63,7 @@ class Http:
         while size <= limit:
             message = await self.receive()
             if message["type"] != "http.request":
-                raise RequestError(499, "client_left", "The client left.")
+                raise self.socket.refusal or RequestError(499, "client_left", "The client left.")
             parts.append(message.get("body", b""))
             size += len(parts[-1])
             if not message.get("more_body"):

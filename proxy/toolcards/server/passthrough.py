@@ -23,6 +23,11 @@ log = logging.getLogger("toolcards")
 
 _SENT = ("content-type", "accept")
 _RETURNED = ("content-type", "content-disposition", "cache-control")
+_NOT_SENT = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ClientHttpProxyError,
+    aiohttp.ConnectionTimeoutError,
+)
 
 
 async def list_models(services: Services, http: Http, view: View, others: Iterable[View]) -> None:
@@ -78,7 +83,7 @@ async def forward(services: Services, http: Http, backend: Backend, outgoing: Ou
             problem = stream.cancelled.message if stream.cancelled else ""
         except aiohttp.ClientError as error:
             problem = backend.unreachable(error)
-            if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+            if isinstance(error, _NOT_SENT):
                 raise RequestError(502, "upstream_unreachable", problem) from None
     # Once the response has begun, leaving it unfinished is how the client learns of the failure.
     if problem and not http.status:

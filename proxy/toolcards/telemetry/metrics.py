@@ -60,6 +60,9 @@ class Metrics:
             "Pieces of markup that broke their rules and stayed text.",
             "dialect",
         )
+        self.connections_dropped = counter(
+            "connections_dropped", "Clients' connections that the proxy closed.", "reason"
+        )
         self._store_queue = gauge("store_queue", "Writes that wait for the store.")
         self._store_dropped = counter("store_dropped", "Writes that the store will never get.")
         self._dropped = 0
