@@ -16,7 +16,8 @@ import httptools
 Take = Callable[[bytes], bool]
 
 _MOST_BUFFERED = 64 * 1024
-_MOST_INFLATED = 256 * 1024
+# Other streams get a turn after each piece of this size.
+_LARGEST_PIECE = 32 * 1024
 _LONGEST_HEAD = 256 * 1024
 
 
@@ -44,7 +45,8 @@ class Connection(asyncio.Protocol):
         self._take: Take | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._error: Exception | None = None
-        self._complete = self._reusable = self._released = self._paused = self._kept = False
+        self._complete = self._reusable = self._released = self._kept = False
+        self._paused = self._declined = False
 
     def send(self, head: bytes, body: bytes) -> None:
         self.requests += 1
@@ -66,13 +68,21 @@ class Connection(asyncio.Protocol):
 
         All that arrived is given before an error is raised. Between calls the upstream has to wait.
         """
-        self._take = take
         try:
-            self._deliver()
-            self._resume()
-            while self._take is not None and not self._complete:
+            while True:
+                while self._pieces:
+                    if not take(self._next_piece()):
+                        return True
+                    if self._pieces:
+                        await asyncio.sleep(0)
+                if self._complete:
+                    return False
+                self._resume()
+                self._take, self._declined = take, False
                 await self._wait()
-            return self._take is None
+                self._take = None
+                if self._declined:
+                    return True
         finally:
             self._take = None
 
@@ -112,12 +122,29 @@ class Connection(asyncio.Protocol):
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._fail(BrokenResponseError("it did not speak HTTP"))
-        if self._take:
-            self._deliver()
+        take, pieces = self._take, self._pieces
+        if take and len(data) <= _LARGEST_PIECE and pieces and not self._inflater:
+            piece = b"".join(pieces)
+            pieces.clear()
+            try:
+                if not take(piece):
+                    self._take, self._declined = None, True
+                    self._wake()
+            except Exception as error:
+                self._complete, self._error = False, None
+                self._fail(error)
+        else:
+            self._hold(len(data))
+
+    def _hold(self, size: int) -> None:
+        """Keep what was read for the task, which is woken if it is waiting for the body."""
+        if self._take and self._pieces:
+            self._take = None
+            self._wake()
         elif self._released:
             self.release(keep=self._kept)
         elif not self.status:
-            self._head_size += len(data)
+            self._head_size += size
             if self._head_size > _LONGEST_HEAD:
                 self._fail(BrokenResponseError("its headers had no end"))
         if self._pieces and self.open and sum(map(len, self._pieces)) > _MOST_BUFFERED:
@@ -149,32 +176,26 @@ class Connection(asyncio.Protocol):
             self._complete, self._reusable = True, self._parser.should_keep_alive()
             self._wake()
 
-    def _deliver(self) -> None:
-        try:
-            while self._take and self._pieces:
-                piece = b"".join(self._pieces)
-                self._pieces.clear()
-                if self._inflater:
-                    piece = self._inflate(self._inflater, piece)
-                if not self._take(piece):
-                    self._take = None
-                    self._wake()
-        except Exception as error:
-            self._pieces.clear()
-            self._complete, self._error = False, None
-            self._fail(error)
+    def _next_piece(self) -> bytes:
+        piece = b"".join(self._pieces)
+        self._pieces.clear()
+        if self._inflater:
+            return self._inflate(self._inflater, piece)
+        if len(piece) > _LARGEST_PIECE:
+            self._pieces.append(piece[_LARGEST_PIECE:])
+        return piece[:_LARGEST_PIECE]
 
     def _inflate(self, inflater: "zlib._Decompress", data: bytes) -> bytes:
         """A bounded piece. What is left goes back to the front of the queue."""
         try:
-            piece = inflater.decompress(data, _MOST_INFLATED)
+            piece = inflater.decompress(data, _LARGEST_PIECE)
         except zlib.error:
             raise BrokenResponseError("its compression was broken") from None
         if inflater.eof:
             self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # gzip can have more members
             if inflater.unused_data:
                 self._pieces.append(inflater.unused_data)
-        elif len(piece) == _MOST_INFLATED:
+        elif len(piece) == _LARGEST_PIECE:
             self._pieces.append(inflater.unconsumed_tail)
         return piece
 

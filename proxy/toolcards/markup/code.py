@@ -6,7 +6,6 @@ indentation, quote marks or list marker. Each character is looked at once and no
 
 import re
 from dataclasses import dataclass
-from enum import Enum, auto
 
 _MARGIN = re.compile(r"[ \t\r>*+\-0-9.)]*")
 _FENCE_MARGIN = re.compile(r"[ \t\r>]*")
@@ -18,13 +17,15 @@ _BLANK = re.compile(r"[ \t\r]*")
 _KEPT = 64  # characters of a margin or an info string that are remembered
 
 
-class _At(Enum):
-    MARGIN = auto()
-    RUN = auto()
-    LINE = auto()
-    ESCAPE = auto()
-    INFO = auto()
-    CLOSER = auto()
+class _At:
+    """Not an Enum, whose members are slow to look up in Python 3.11."""
+
+    MARGIN = "margin"
+    RUN = "run"
+    LINE = "line"
+    ESCAPE = "escape"
+    INFO = "info"
+    CLOSER = "closer"
 
 
 @dataclass
@@ -59,18 +60,18 @@ class CodeTracker:
 
     @property
     def first_column(self) -> bool:
-        return self._at is _At.MARGIN and not self._margin
+        return self._at == _At.MARGIN and not self._margin
 
     @property
     def line_blank(self) -> bool:
-        return self._at is _At.MARGIN and not self._margin.strip()
+        return self._at == _At.MARGIN and not self._margin.strip()
 
     @property
     def in_fence(self) -> bool:
         """Whether a fence is open. One whose closer lacks only its line end counts as closed."""
-        if self._at is _At.RUN and self._leads:
+        if self._at == _At.RUN and self._leads:
             return not self._closes() if self.fence else self._count >= 3
-        return self.fence is not None and self._at is not _At.CLOSER
+        return self.fence is not None and self._at != _At.CLOSER
 
     def closer(self) -> str:
         """The text that would close the open fence here."""
@@ -90,9 +91,9 @@ class CodeTracker:
 
     def settle(self) -> None:
         """Take note that the next character is no backtick, tilde or margin."""
-        if self._at is _At.RUN:
+        if self._at == _At.RUN:
             self._end_run()
-        elif self._at is _At.MARGIN and self._quote_ended():
+        elif self._at == _At.MARGIN and self._quote_ended():
             self.fence = None
 
     def end_paragraph(self) -> None:
@@ -104,20 +105,20 @@ class CodeTracker:
         pos = 0
         while pos < len(text):
             at = self._at
-            if at is _At.LINE:
+            if at == _At.LINE:
                 pos = self._read_line(text, pos)
-            elif at is _At.MARGIN:
+            elif at == _At.MARGIN:
                 pos = self._read_margin(text, pos)
-            elif at is _At.RUN:
+            elif at == _At.RUN:
                 end = _skip(_RUN[self._char], text, pos)
                 self._count += end - pos
                 pos = end
                 if pos < len(text):
                     self._end_run()
-            elif at is _At.ESCAPE:
+            elif at == _At.ESCAPE:
                 pos += text[pos] != "\n"
                 self._at = _At.LINE
-            elif at is _At.INFO:
+            elif at == _At.INFO:
                 pos = self._read_info(text, pos)
             else:
                 pos = _skip(_BLANK, text, pos)
@@ -125,7 +126,7 @@ class CodeTracker:
                     if text[pos] == "\n":
                         self.fence = None
                     self._at = _At.LINE
-        self.mid_line = self._at is _At.LINE
+        self.mid_line = self._at == _At.LINE
 
     def _read_margin(self, text: str, pos: int) -> int:
         end = _skip(_FENCE_MARGIN if self.fence else _MARGIN, text, pos)

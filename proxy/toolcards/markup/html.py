@@ -7,6 +7,9 @@ from toolcards.markup.cursor import Cursor, MalformedError, NotMarkupError, Read
 
 _NAMED = {"amp": "&", "lt": "<", "gt": ">", "quot": '"', "apos": "'"}
 _ENTITY = re.compile(r"&(?:(amp|lt|gt|quot|apos)|#([0-9]{1,7})|#[xX]([0-9a-fA-F]{1,6}));")
+# None of these characters can be part of another entity.
+_USUAL = (("&quot;", '"'), ("&lt;", "<"), ("&gt;", ">"), ("&#x27;", "'"), ("&#39;", "'"))
+_UNUSUAL = re.compile(r"&(?:#|apos;)")
 _NAME = re.compile(r"[A-Za-z0-9_:-]*")
 _VALUE = {'"': re.compile(r'[^"<]*'), "'": re.compile(r"[^'<]*")}
 _NO_ANGLE = re.compile(r"[^<]*")
@@ -19,7 +22,13 @@ def escape(text: str) -> str:
 
 def unescape(text: str) -> str:
     """Decode once, and only what an escaper writes. `&copy;` in a result is what the tool said."""
-    return _ENTITY.sub(_character, text) if "&" in text else text
+    if "&" not in text:
+        return text
+    for entity, character in _USUAL:  # a call for each match would take ten times as long
+        text = text.replace(entity, character)
+        if "&" not in text:
+            return text
+    return _ENTITY.sub(_character, text) if _UNUSUAL.search(text) else text.replace("&amp;", "&")
 
 
 def _character(match: re.Match[str]) -> str:

@@ -76,6 +76,11 @@ class Scanner:
             for read in self._grammar.injected:
                 if updates := read(delta):
                     return [*self._release(BREAK), *updates]
+        idle = delta and not (self._attempt or self._span or self._trailer)
+        if idle and not self._grammar.opener.search(delta):
+            self._code.feed(delta)
+            self.plain = self._code.mid_line
+            return [delta]
         self._cursor.text, self._cursor.pos, self._start = delta, 0, 0
         self._scan()
         return self._take()

@@ -4,6 +4,7 @@ A body is an event stream or one JSON document. Some backends do not stream, and
 come under a wrong content type, so the first bytes decide.
 """
 
+import re
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from toolcards.protocols import sse
 
 _BLANK = BOM_UTF8 + b" \t\r\n"
 _FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
+_one_plain_frame = re.compile(rb"data: (.*+)\n\n").fullmatch
 _LONGEST_FIELD = max(map(len, _FIELDS))
 _STATUS_OF_ERROR = {
     "invalid_request_error": 400,
@@ -62,6 +64,7 @@ class Decoder(ABC):
         self.ended = self.succeeded = False
         self.reason: str | None = None
         self.tail: list[Original] = []
+        self._frame_bytes = options.frame_bytes
         self._frames = sse.Decoder(options.frame_bytes)
         self._content_type = sse.MEDIA_TYPE
         # The body so far, less its leading blanks, until it turns out to be a stream.
@@ -88,6 +91,14 @@ class Decoder(ABC):
         return [StreamOpened()] if self._labelled_stream else []
 
     def feed(self, data: bytes) -> list[Event]:
+        if (  # nearly every read of a live stream
+            self._frames.idle
+            and len(data) <= self._frame_bytes
+            and (line := _one_plain_frame(data))
+            and 13 not in data
+            and not self.ended
+        ):
+            return self.read_frame("", line[1], data)
         if self._opening is not None:
             return self._feed_opening(self._opening, data)
         try:

@@ -11,6 +11,7 @@ DONE_DATA = b"[DONE]"
 DONE = b"data: [DONE]\n\n"
 HEARTBEAT = b": keep-alive\n\n"
 _PLAIN_FRAMES = re.compile(rb"(?:data: .*+\n\n)++")
+_NAMED_FRAME = re.compile(rb"(?:id: .*+\n)?event: (.*+)\ndata: (.*+)\n(?:id: .*+\n)?\n")
 
 # The event's name, its data, and its own bytes if it is one plain `data:` line.
 Frame = tuple[str, bytes, bytes | None]
@@ -24,7 +25,7 @@ class FrameTooLargeError(Exception):
 
 
 def encode(value: Any) -> bytes:
-    return b"data: " + dumps(value) + b"\n\n"
+    return b"data: %b\n\n" % dumps(value)
 
 
 def data_of(frame: bytes) -> bytes:
@@ -43,11 +44,11 @@ def is_whole(data: bytes) -> bool:
 class Decoder:
     """Splits a byte stream into frames. Each byte is searched once, however long its line."""
 
-    __slots__ = ("_after_cr", "_data", "_idle", "_limit", "_line", "_name", "_size", "_started")
+    __slots__ = ("_after_cr", "_data", "_limit", "_line", "_name", "_size", "_started", "idle")
 
     def __init__(self, limit: int) -> None:
         # True between frames, when the next byte starts a new one.
-        self._idle = False
+        self.idle = False
         self._limit = limit
         self._line = bytearray()
         self._data: list[bytes] = []
@@ -57,15 +58,8 @@ class Decoder:
         self._after_cr = False
 
     def feed(self, data: bytes) -> list[Frame]:
-        if (
-            self._idle
-            and len(data) <= self._limit
-            and 13 not in data
-            and _PLAIN_FRAMES.fullmatch(data)
-        ):
-            if data.find(b"\n") == len(data) - 2:  # nearly every read of a live stream
-                return [("", data[6:-2], data)]
-            return [("", line[6:], line + b"\n\n") for line in data[:-2].split(b"\n\n")]
+        if self.idle and len(data) <= self._limit and (frames := _usual_frames(data)):
+            return frames
         if not self._started:
             data = bytes(self._line) + data
             self._line.clear()
@@ -80,12 +74,12 @@ class Decoder:
         self._after_cr = data.endswith(b"\r")
         if b"\r" in data:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        *lines, rest = data.split(b"\n")
+        *lines, rest = data.split(b"\n") if 10 in data else (data,)
         if lines and self._line:
-            lines[0] = bytes(self._line) + lines[0]
+            lines[0] = b"".join((self._line, lines[0]))
             self._line.clear()
         self._line += rest
-        frames: list[Frame] = []
+        frames = []
         for line in lines:
             if not line:
                 self._dispatch(frames)
@@ -95,7 +89,7 @@ class Decoder:
                 self._field(line, frames)
         if self._size + len(self._line) > self._limit:
             raise FrameTooLargeError(frames)
-        self._idle = not (self._line or self._size or self._after_cr)
+        self.idle = not (self._line or self._size or self._after_cr)
         return frames
 
     def finish(self) -> list[Frame]:
@@ -124,9 +118,20 @@ class Decoder:
         if self._data:
             data = b"\n".join(self._data)
             plain = len(self._data) == 1
-            frames.append((self._name, data, b"data: " + data + b"\n\n" if plain else None))
+            frames.append((self._name, data, b"data: %b\n\n" % data if plain else None))
             self._data = []
         self._name, self._size = "", 0
+
+
+def _usual_frames(data: bytes) -> list[Frame]:
+    """The frames of a read that holds whole ones in a common shape, and otherwise none."""
+    if 13 in data and 13 in (data := data.replace(b"\r\n", b"\n")):
+        return []
+    if named := _NAMED_FRAME.fullmatch(data):
+        return [(named[1].decode(errors="replace"), named[2], b"data: %b\n\n" % named[2])]
+    if _PLAIN_FRAMES.fullmatch(data):
+        return [("", line[6:], line + b"\n\n") for line in data[:-2].split(b"\n\n")]
+    return []
 
 
 def objects_in(stream: bytes) -> list[Json]:

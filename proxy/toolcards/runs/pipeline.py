@@ -36,7 +36,7 @@ class Choice:
 
 
 class Pipeline:
-    __slots__ = ("_ended", "_grammar", "_limits", "_mint", "choices")
+    __slots__ = ("_ended", "_first", "_grammar", "_limits", "_mint", "choices")
 
     def __init__(self, grammar: Grammar, limits: Limits, mint: Callable[[], str]) -> None:
         self.choices: dict[int, Choice] = {}
@@ -44,7 +44,15 @@ class Pipeline:
         self._limits = limits
         self._mint = mint
         self._ended = False
-        self._choice(0)
+        self._first = self._choice(0)
+
+    def passes(self, event: TextDelta) -> bool:
+        """Take text that needs no scanning, in place of `feed`. It goes to the client as it is."""
+        text, scanner = event.text, self._first.scanner
+        if event.choice or self._ended or not (text and scanner.plain) or scanner.notable(text):
+            return False
+        self._first.ledger.pieces.append(text)
+        return True
 
     def feed(self, events: list[Event]) -> list[Event]:
         """The events for the client. Nothing follows the first `End`."""

@@ -120,6 +120,8 @@ class Run:
         self._stream.active = True
         if self.policy:
             events = self.policy.filter(events)
+        if len(events) == 1 and type(one := events[0]) is TextDelta and self._pipeline.passes(one):
+            return self._client.send(events)
         events = self._pipeline.feed(events)
         if len(events) == 1 and type(events[0]) is TextDelta:
             return self._client.send(events)

@@ -3,7 +3,16 @@
 import asyncio
 from collections.abc import Mapping
 
-from toolcards.model.events import End, Event, Failure, Original, Start, StreamOpened, Usage
+from toolcards.model.events import (
+    End,
+    Event,
+    Failure,
+    Original,
+    Start,
+    StreamOpened,
+    TextDelta,
+    Usage,
+)
 from toolcards.model.request import NO_RETRY
 from toolcards.protocols.encoder import Encoder
 from toolcards.protocols.view import View
@@ -42,10 +51,13 @@ class Response:
         self._last_write = 0.0
 
     def send(self, events: list[Event]) -> bool:
-        encode = self.encoder.encode
-        data = encode(events[0]) if len(events) == 1 else b"".join(map(encode, events))
+        if len(events) == 1 and type(only := events[0]) is TextDelta:
+            data = self.encoder.text(only)
+        else:
+            data = b"".join([self.encoder.encode(event) for event in events])
         if self._open:
-            self._wrote |= bool(data)
+            if data:
+                self._wrote = True
             return self._socket.write_chunk(data)
         for event in events:
             if type(event) is StreamOpened:

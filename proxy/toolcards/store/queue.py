@@ -26,14 +26,17 @@ log = logging.getLogger("toolcards.store")
 _GATHER_SECONDS = 0.02
 # The more cards a reply has, the more index pages a commit rewrites, so its commits get rarer.
 _GATHER_SECONDS_PER_CARD = 0.0005
+# A commit costs several times as much as a row in it, so they also get rarer as replies get many.
+_GATHER_SECONDS_PER_REPLY = 0.0025
 _LONGEST_GATHER_SECONDS = 0.5
 _RETRY_SECONDS = 0.5
 _BATCH_WRITES = 256
 
 
-def _gather_seconds(cards: int) -> float:
+def _gather_seconds(cards: int, open_replies: int) -> float:
     """How long a change to a reply with this many cards may wait for others to share its commit."""
-    return min(max(_GATHER_SECONDS, cards * _GATHER_SECONDS_PER_CARD), _LONGEST_GATHER_SECONDS)
+    wanted = max(cards * _GATHER_SECONDS_PER_CARD, open_replies * _GATHER_SECONDS_PER_REPLY)
+    return min(max(_GATHER_SECONDS, wanted), _LONGEST_GATHER_SECONDS)
 
 
 class WriteQueue:
@@ -81,7 +84,10 @@ class WriteQueue:
             self.backlog.measure(write)
             self._drop_excess()
         latest = next(reversed(write.cards.values()), None)
-        self._commit_within(_gather_seconds(latest.card.index if latest and not ended else 0))
+        if latest and not ended:
+            self._commit_within(_gather_seconds(latest.card.index, len(self._begun)))
+        else:
+            self._commit_within(_GATHER_SECONDS)
 
     def submit(self, job: Job, reply_ids: Sequence[str] = (), size: int = 0) -> None:
         """`size` is the bytes that the job holds, if they can be many."""
