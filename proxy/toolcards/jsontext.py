@@ -12,6 +12,7 @@ Json = dict[str, Any]
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
+_encode_sorted = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STRING = re.compile(rb'"[^"]*"?')
 _STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
@@ -68,7 +69,7 @@ def as_input(arguments: Any) -> Json | None:
 
 def canonical(value: Any) -> bytes:
     """One spelling per value, for hashing."""
-    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+    return _encode_sorted(value).encode()
 
 
 def well_formed(text: str) -> str:

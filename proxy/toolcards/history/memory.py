@@ -88,7 +88,13 @@ def digest(cards: Sequence[Card], blocks: Sequence[KeptBlock]) -> str:
         else card.extra
         for card in cards
     ]
-    return hash_of(canonical([calls, [kept.block for kept in blocks]]).decode())
+    # This is `hash_of` of `[calls, blocks]` as JSON, in pieces so that other threads can run.
+    listed = [piece for call in calls for piece in (b",", canonical(call))][1:]
+    pieces = [b"[[", *listed, b"],", canonical([kept.block for kept in blocks]), b"]"]
+    hashed = sha256(b"%d:" % sum(map(len, pieces)))
+    for piece in pieces:
+        hashed.update(piece)
+    return hashed.hexdigest()[:32]
 
 
 def lineage(fingerprints: Sequence[str]) -> str:

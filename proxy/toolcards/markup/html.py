@@ -1,7 +1,7 @@
 """The little HTML that tags need: attributes, entities, and a body up to its closer."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from toolcards.markup.cursor import Cursor, MalformedError, NotMarkupError, Reading
 
@@ -10,6 +10,8 @@ _ENTITY = re.compile(r"&(?:(amp|lt|gt|quot|apos)|#([0-9]{1,7})|#[xX]([0-9a-fA-F]
 # None of these characters can be part of another entity.
 _USUAL = (("&quot;", '"'), ("&lt;", "<"), ("&gt;", ">"), ("&#x27;", "'"), ("&#39;", "'"))
 _UNUSUAL = re.compile(r"&(?:#|apos;)")
+_BLOCK = 64 * 1024
+_LONGEST_ENTITY = 10
 _NAME = re.compile(r"[A-Za-z0-9_:-]*")
 _VALUE = {'"': re.compile(r'[^"<]*'), "'": re.compile(r"[^'<]*")}
 _NO_ANGLE = re.compile(r"[^<]*")
@@ -24,11 +26,23 @@ def unescape(text: str) -> str:
     """Decode once, and only what an escaper writes. `&copy;` in a result is what the tool said."""
     if "&" not in text:
         return text
+    if len(text) > 2 * _BLOCK:  # other threads can run between the blocks, and not within one
+        return "".join(map(unescape, _blocks(text)))
     for entity, character in _USUAL:  # a call for each match would take ten times as long
         text = text.replace(entity, character)
         if "&" not in text:
             return text
     return _ENTITY.sub(_character, text) if _UNUSUAL.search(text) else text.replace("&amp;", "&")
+
+
+def _blocks(text: str) -> Iterator[str]:
+    """Pieces of about the same size, none of which ends within an entity."""
+    start = 0
+    while start < len(text):
+        ampersand = text.find("&", start + _BLOCK - _LONGEST_ENTITY, start + _BLOCK)
+        end = start + _BLOCK if ampersand < 0 else ampersand
+        yield text[start:end]
+        start = end
 
 
 def _character(match: re.Match[str]) -> str:

@@ -27,6 +27,8 @@ log = logging.getLogger("toolcards")
 _BACKLOG = 4096
 # A request makes hundreds of objects and next to no cycles, so the default of 700 is too eager.
 _OBJECTS_PER_COLLECTION = 5000
+# While another thread works, a chunk waits this long for the interpreter after each system call.
+_THREAD_SWITCH_SECONDS = 0.001
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -136,6 +138,7 @@ async def serve(
         serving.add_done_callback(lambda _: stop.asked.set())
         gc.freeze()  # what is loaded by now lives for good, and need not be searched again
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
         ready()
         await stop.asked.wait()
         # The port stays open meanwhile: replies that are under way still need the relay.

@@ -102,14 +102,16 @@ class Decoder:
         return frames
 
     def _field(self, line: bytes, frames: list[Frame]) -> None:
-        name, _, value = line.partition(b":")
+        colon = line.find(b":") if b":" in line else len(line)
+        name = line[:colon]
+        value = line[colon + 1 + line.startswith(b" ", colon + 1) :]  # one copy, as it can be large
         starts_another = name == b"data" or (name == b"event" and self._name)
         if starts_another and len(self._data) == 1 and is_whole(self._data[0]):
             self._dispatch(frames)  # some backends leave out the blank line between frames
         if name == b"data":
-            self._data.append(value.removeprefix(b" "))
+            self._data.append(value)
         elif name == b"event":
-            self._name = value.removeprefix(b" ").decode(errors="replace")
+            self._name = value.decode(errors="replace")
         else:
             return  # comments, and `id:`, which crashes the openai SDK when a comment follows it
         self._size += len(line)

@@ -1,5 +1,6 @@
 """Writing down a reply as it passes: its cards as they change, and all of it at the end."""
 
+import asyncio
 import secrets
 import time
 from collections import defaultdict
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 
 from toolcards.history import memory
 from toolcards.history.memory import Remembered
-from toolcards.model.cards import FINAL, ID_PREFIX
+from toolcards.model.cards import FINAL, ID_PREFIX, Card
 from toolcards.model.events import (
     CardUpdate,
     Citation,
@@ -41,6 +42,8 @@ _ERROR_KEPT = 2000
 _NOTES_KEPT = 100_000
 _SOURCES_KEPT = 200
 _PROGRESS_STORED_SECONDS = 2.0
+_LARGE_CHARS = 1024 * 1024
+_CHARS_PER_CARD = 1000
 
 
 def mint_card_id() -> str:
@@ -164,9 +167,13 @@ class Recording:
         for index, choice in self.pipeline.choices.items():
             for dialect in choice.scanner.malformed:
                 metrics.malformed.labels(dialect).inc()
-            for card in choice.ledger.cards:
+            cards = choice.ledger.cards
+            for card in cards:
                 metrics.cards.labels(card.state).inc()
-            if choice.ledger.cards or not self._is_task:
+            # After a Stop the next turn can come at once, and must find this reply in the queue.
+            if not end.failure and _is_large(cards):
+                self._save(await asyncio.to_thread(self._finished, index, end, shown), index)
+            elif cards or not self._is_task:
                 self._save(self._finished(index, end, shown), index)
         await queue.flush()
         outcome = end.failure.code if end.failure else "done"
@@ -221,6 +228,11 @@ class Recording:
         )
         row.owner = None
         return row
+
+
+def _is_large(cards: list[Card]) -> bool:
+    """Whether hashing them would hold up other streams."""
+    return sum(_CHARS_PER_CARD + len(card.result or "") for card in cards) > _LARGE_CHARS
 
 
 def may_have_run(end: End) -> bool:

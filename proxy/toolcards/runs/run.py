@@ -14,6 +14,7 @@ from toolcards.model.caller import Caller
 from toolcards.model.events import End, Event, Failure, TextDelta
 from toolcards.model.limits import Limits
 from toolcards.protocols.api import Outgoing
+from toolcards.runs.bulk import Bulk, is_bulky
 from toolcards.runs.policy import Policy
 from toolcards.runs.recording import Recording
 from toolcards.runs.streams import CLIENT_LEFT, Stream
@@ -70,6 +71,7 @@ class Run:
         self._limits = limits
         self._throttle = ProgressThrottle(self._deliver)
         self._deadline: asyncio.TimerHandle | None = None
+        self._bulk: Bulk | None = None
         self._reached = False
         self._draining = False
         self._end: End | None = None
@@ -118,11 +120,33 @@ class Run:
 
     def send(self, events: list[Event]) -> bool:
         self._stream.active = True
-        if self.policy:
-            events = self.policy.filter(events)
-        if len(events) == 1 and type(one := events[0]) is TextDelta and self._pipeline.passes(one):
+        if (
+            len(events) == 1
+            and type(only := events[0]) is TextDelta
+            and not (self._bulk or self.policy)
+            and self._pipeline.passes(only)
+        ):
             return self._client.send(events)
-        events = self._pipeline.feed(events)
+        if self._bulk and self._bulk.task.done():
+            self._end_bulk()
+        if self._bulk or is_bulky(events):
+            self._bulk = self._bulk or Bulk(self._filter, self._pipeline.feed, self._pass_on)
+            self._bulk.waiting.append(events)
+            return False
+        return self._pass_on(self._pipeline.feed(self._filter(events)))
+
+    async def drain(self) -> None:
+        self._draining = True
+        try:
+            await self._wait_for_bulk()
+            await self._client.drain()
+        finally:
+            self._draining = False
+
+    def _filter(self, events: list[Event]) -> list[Event]:
+        return self.policy.filter(events) if self.policy else events
+
+    def _pass_on(self, events: list[Event]) -> bool:
         if len(events) == 1 and type(events[0]) is TextDelta:
             return self._client.send(events)
         if events and isinstance(end := events[-1], End):
@@ -130,12 +154,16 @@ class Run:
             events.pop()
         return self._deliver(self._throttle.filter(events)) and not self._end
 
-    async def drain(self) -> None:
-        self._draining = True
-        try:
-            await self._client.drain()
-        finally:
-            self._draining = False
+    async def _wait_for_bulk(self) -> None:
+        """Cancelling this leaves the work going, since its thread cannot be stopped."""
+        if self._bulk:
+            await asyncio.wait([self._bulk.task])
+            self._end_bulk()
+
+    def _end_bulk(self) -> None:
+        bulk, self._bulk = self._bulk, None
+        if bulk:
+            bulk.task.result()
 
     def _deliver(self, events: list[Event]) -> bool:
         self._recording.add(events)
@@ -166,8 +194,11 @@ class Run:
 
     async def _run_backend(self) -> End:
         try:
-            async with self._stream.cancellable():
-                await self._send_requests()
+            try:
+                async with self._stream.cancellable():
+                    await self._send_requests()
+            finally:
+                await self._wait_for_bulk()
         except Exception:
             log.exception("Request %s failed inside the proxy.", self._caller.request_id)
         self._throttle.close()
@@ -190,7 +221,10 @@ class Run:
             assert self.in_new_session
             self._outgoing, self.in_new_session = self.in_new_session(), None
             await self._backend.run(self._outgoing, self._caller, self)
-        while self.policy and (outgoing := self.policy.resume_request()):
+        while self.policy:
+            await self._wait_for_bulk()
+            if not (outgoing := self.policy.resume_request()):
+                break
             await self._backend.run(outgoing, self._caller, self)
 
     def _stored(self, end: End) -> End:
