@@ -48,7 +48,9 @@ class Activity:
             self._rebuild_bytes -= len(oldest.received) + len(oldest.sent)
 
     def note_refusal(self, status: int, code: str, message: str, path: str, model: str) -> None:
-        refusal = Refusal(status, code, message[:_FIELD_CHARS], path[:_FIELD_CHARS], model)
+        refusal = Refusal(
+            status, code, message[:_FIELD_CHARS], path[:_FIELD_CHARS], model[:_FIELD_CHARS]
+        )
         times, _ = self.refusals.pop(refusal, (0, 0))
         self.refusals[refusal] = times + 1, time.time()
         if len(self.refusals) > _REFUSALS_KEPT:

@@ -118,7 +118,8 @@ class App:
 
     def _note_refusal(self, http: Http, error: RequestError) -> None:
         path, model = http.scope["path"], http.logged.get("model", "")
-        if path != "/favicon.ico":
+        from_viewer = http.headers.get("sec-fetch-site") == "same-origin"
+        if path != "/favicon.ico" and not (from_viewer and http.scope["method"] == "GET"):
             activity = self.services.runtime.activity
             activity.note_refusal(error.status, error.code, error.message, path, model)
 
