@@ -1,13 +1,18 @@
 import html
 import json
+import re
 
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from tests.openwebui.agent import call as mention
 from tests.support import pure, wire
 from tests.support.invariants import FRAGMENTS
 from tests.support.wire import Stream, chunk, done, pick, start
+from toolcards.clients.labels import UNDER
+from toolcards.model.cards import NO_RESULT
+from toolcards.protocols.decoder import Expected
 
 AWKWARD = st.lists(
     st.sampled_from([*FRAGMENTS, "*", "**", "[a](http://x)", "![", "<img src=x>", "_", "#", "|"]),
@@ -141,3 +146,77 @@ def test_content_that_comes_as_parts_and_as_text_is_all_assembled():
 def test_a_view_writes_no_half_of_a_surrogate_pair():
     text = pure.scan(['<tool>{"name":"f","args":{"a":"\\ud83d"}}</tool>'], view="markdown").text
     assert "f(a=\ufffd)" in text
+
+
+FILES = [
+    {"name": "a*.png", "media_type": "image/png", "url": "data:image/png;base64,AAAA"},
+    {"name": "b](x)", "media_type": "image/png", "url": "https://example.com/b (1).png"},
+    {"name": "c.txt", "media_type": "text/plain", "url": "/etc/c.txt"},
+]
+SUB_AGENT = [
+    mention("1", "Task", "running"),
+    mention("2", "plot", "success", parent="1", result="Saved.", attachments=FILES),
+    mention("1", "Task", "success", result="Done."),
+]
+# A call that the client did not offer, after which the reply goes on.
+UNREPORTED = [wire.native_call("call_1", "deploy", "{}"), "Deployed."]
+
+
+def test_live_output_is_a_snapshot_of_the_running_card():
+    steps = [mention("1", "make", "running", progress=text) for text in ("", "a", "a\nb")]
+    steps.append(mention("1", "make", "success", result="ok"))
+    assert [pick(card, "state", "progress") for card in pure.scan(steps).updates] == [
+        ("running", None),
+        ("running", "a"),
+        ("running", "a\nb"),
+        ("success", None),
+    ]
+    for view in ("markdown", "tags"):
+        assert pure.scan(steps, view=view).text == pure.scan(steps[::3], view=view).text
+
+
+def test_markdown_names_the_parent_and_lists_the_files():
+    page = MarkdownIt().render(pure.scan(SUB_AGENT, view="markdown").text)
+    assert f"<strong>✅ 2. Task{UNDER}plot</strong>" in page
+    assert re.findall(r"<p>Attached: (.*)</p>", page) == [
+        "a*.png (in the Toolcards viewer)",
+        '<a href="https://example.com/b%20%281%29.png">b](x)</a>',
+        "c.txt (not available)",
+    ]
+    assert "<img" not in page
+
+
+def test_tags_name_the_parent_and_list_the_files():
+    _, card = pure.scan([pure.scan(SUB_AGENT, view="tags").text]).cards
+    assert card["name"] == f"Task{UNDER}plot"
+    assert card["result"].split("\n") == [
+        "Saved.",
+        "Attached: a*.png (in the Toolcards viewer)",
+        "Attached: b](x) (https://example.com/b (1).png)",
+        "Attached: c.txt (not available)",
+    ]
+
+
+def test_an_unknown_outcome_is_no_success_in_markdown_or_tags():
+    expected = Expected(others_are_cards=True)
+    text = pure.scan(UNREPORTED, view="markdown", expected=expected).text
+    assert "**❔ 1. deploy** ended, outcome unknown\n" in text
+    assert "✅" not in text
+    body = {"model": "m", "messages": [wire.user("Go"), wire.assistant(text), wire.user("So?")]}
+    assert NO_RESULT.encode() in pure.outgoing(body, "markdown", history="native").body
+    assert NO_RESULT in pure.scan(UNREPORTED, view="tags", expected=expected).text
+
+
+async def test_markdown_lists_sources_that_stay_out_of_the_history(proxy, backend):
+    urls = ["https://example.com/a_(b)", "javascript:alert(1)"]
+    cite = {"type": "url_citation", "url_citation": {"url": urls[0], "title": "[A]\n# b"}}
+    backend.say("So.", chunk({"annotations": [cite]}), chunk({}, citations=urls))
+    options = {"base": "/markdown/v1", "headers": {"X-Conversation-Id": "c"}}
+    text = (await proxy.chat("Why?", **options)).text
+    assert text == "So.\n\n**🔗 Sources**\n\n1. [\\[A\\] \\# b](https://example.com/a_%28b%29)"
+    await proxy.chat([wire.user("Why?"), wire.assistant(text), wire.user("Oh")], **options)
+    assert backend.messages[1] == wire.assistant("So.")
+    assert [seen.headers["x-session-id"] for seen in backend.requests] == ["c", "c"]
+
+    backend.say("{}", chunk({}, citations=urls))
+    assert (await proxy.chat(response_format={"type": "json_object"}, **options)).text == "{}"

@@ -7,7 +7,7 @@ from playwright.async_api import expect
 
 from tests.support.proxy import until
 
-PATIENCE = 90
+PATIENCE = int(os.environ.get("TEST_PATIENCE", "90"))
 
 # The reply from top to bottom: a text is a string, and a card is its label and its mark.
 _READ = """reply => [...reply.querySelectorAll('.markdown-prose, [id$="-tool-call"]')]
@@ -46,7 +46,7 @@ class Chat:
         replies = self.page.locator("#response-content-container")
         before = await replies.count()
         await self.page.locator("#chat-input").fill(text)
-        await self.page.locator("#send-message-button").click()
+        await self.page.locator("#send-message-button[type=submit]").click()
         await expect(replies).to_have_count(before + 1)
 
     async def read(self):
@@ -68,7 +68,8 @@ class Chat:
         await expect(self.page.locator("#continue-response-button")).to_be_visible()
 
     async def stop(self):
-        await self.page.get_by_role("button", name="Stop", exact=True).click()
+        """Older releases give the button no name, so it is found by the square in its icon."""
+        await self.page.locator('button:has(path[d*="zm6-2.438"])').click()
 
     async def regenerate(self):
         await self.page.get_by_role("button", name="Regenerate", exact=True).last.click()

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -15,6 +16,15 @@ from tests.support.proxy import COMMAND, clean_environ, until
 
 _LOCKED = Path(__file__).parents[2] / ".cache/openwebui/venv"
 INSTALLED = Path(os.environ.get("TEST_OPENWEBUI_VENV", _LOCKED), "bin/open-webui")
+_FOUND = next(INSTALLED.parents[1].glob("lib/*/site-packages/open_webui-*.dist-info"), None)
+VERSION = tuple(map(int, re.findall(r"\d+", _FOUND.name))) if _FOUND else ()
+IS_LEGACY = () < VERSION < (0, 11, 4)
+IN_BROWSER = [
+    pytest.mark.external,
+    pytest.mark.browser,
+    pytest.mark.timeout(900),
+    pytest.mark.asyncio(loop_scope="session"),
+]
 KEY = "key-of-open-webui"
 LONGEST_LINE = 200_000
 _START_SECONDS = 480
@@ -25,6 +35,18 @@ def printed_settings(*options):
     return subprocess.check_output(command, env=clean_environ(), text=True)
 
 
+def _settings(proxy_url):
+    """For an older release, changed as their own comment says."""
+    printed = printed_settings("--url", proxy_url)
+    if not IS_LEGACY:
+        return printed
+    legacy_url = re.search(r"http\S+/openwebui-legacy/v1", printed)[0]
+    printed += f"\nOPENAI_API_BASE_URL={legacy_url}\n"
+    if VERSION < (0, 9, 6):
+        printed += "unset OPENAI_API_CONFIGS\nENABLE_FORWARD_USER_INFO_HEADERS=true\n"
+    return printed
+
+
 def _environ(folder, backend_url):
     return {
         "PATH": os.environ["PATH"],
@@ -33,7 +55,7 @@ def _environ(folder, backend_url):
         "TOOLCARDS_API_KEY": KEY,
         "WEBUI_SECRET_KEY": secrets.token_hex(32),
         "WEBUI_AUTH": "false",
-        "CHAT_STREAM_RESPONSE_CHUNK_MAX_BUFFER_SIZE": str(LONGEST_LINE),
+        "CHAT_STREAM_RESPONSE_CHUNK_MAX_BUFFER_SIZE": "" if IS_LEGACY else str(LONGEST_LINE),
         # The rest keeps it from contacting anything but the proxy and the test's own backend.
         "OFFLINE_MODE": "true",
         "ANONYMIZED_TELEMETRY": "false",
@@ -52,7 +74,7 @@ async def open_webui(folder, proxy_url, backend_url):
         pytest.fail("Open WebUI is not installed. Run .ci/openwebui, which installs it.")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    (folder / "settings.env").write_text(printed_settings("--url", proxy_url))
+    (folder / "settings.env").write_text(_settings(proxy_url))
     script = f'set -a; . ./settings.env; exec "$0" serve --host 127.0.0.1 --port {port}'
     log = folder / "open-webui.log"
     with log.open("wb") as output:

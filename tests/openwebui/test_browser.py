@@ -1,130 +1,23 @@
-"""Unmodified Open WebUI in Chromium. `.ci/openwebui` installs it and runs this."""
+"""Native cards in Open WebUI 0.11.4 or later, in Chromium."""
 
 import asyncio
 import json
 import re
-from types import SimpleNamespace
 
 import pytest
-import pytest_asyncio
 from playwright.async_api import expect
 
-from tests.openwebui.page import PATIENCE, Chat, done, failed, running
-from tests.openwebui.server import KEY, LONGEST_LINE, open_webui
+from tests.openwebui.agent import PICTURE, as_history, attached, call, cited, split
+from tests.openwebui.page import PATIENCE, done, failed, running
+from tests.openwebui.server import IN_BROWSER, IS_LEGACY, KEY, LONGEST_LINE
 from tests.support import wire
-from tests.support.backend import CUT, HANG, Backend, saying
-from tests.support.browser import chromium
-from tests.support.proxy import in_process, until
+from tests.support.backend import CUT, HANG, saying
+from tests.support.proxy import until
+from toolcards.clients.labels import UNDER
 from toolcards.clients.openwebui.tasks import TASK_HEADER
+from toolcards.model.cards import NO_RESULT
 
-pytestmark = [
-    pytest.mark.external,
-    pytest.mark.browser,
-    pytest.mark.timeout(900),
-    pytest.mark.asyncio(loop_scope="module"),
-]
-
-TASK_MODEL = "cheap"
-TASK_ANSWER = json.dumps({"title": "Quick sums", "tags": ["Sums"], "follow_ups": []})
-
-
-class Agent:
-    """The backend. Turns get the queued scripts, whatever tasks come in between."""
-
-    def __init__(self, backend):
-        self.scripts = []
-        self._backend = backend
-        backend.requests.clear()
-        backend.responder = self._answer
-
-    def _answer(self, seen):
-        if seen.body["model"] == TASK_MODEL:
-            return saying(wire.done(1, "think()", "ok"), TASK_ANSWER)
-        return self.scripts.pop(0) if self.scripts else saying("Nobody asked for this turn.")
-
-    def will(self, *steps):
-        self.scripts.append(steps)
-
-    @property
-    def turns(self):
-        return [seen for seen in self._backend.requests if seen.body["model"] != TASK_MODEL]
-
-    @property
-    def tasks(self):
-        return [seen for seen in self._backend.requests if seen.body["model"] == TASK_MODEL]
-
-    @property
-    def earlier_reply(self):
-        """What the latest turn said of the one before, which must be a single message."""
-        (reply,) = [
-            m for m in self.turns[-1].body["messages"] if m["role"] not in ("user", "system")
-        ]
-        return reply["content"]
-
-
-def split(name, before):
-    """A recording, as the frames ahead of the first that holds `before`, and the others."""
-    frames = wire.recording(name)
-    at = next(n for n, frame in enumerate(frames) if before in wire.Stream(frame).text)
-    return frames[:at], frames[at:]
-
-
-def as_history(frames):
-    """The text of these frames without the start tags."""
-    deltas = (wire.Stream(frame).text for frame in frames)
-    return "".join(delta for delta in deltas if 'state="start"' not in delta)
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def stack(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("openwebui")
-    expect.set_options(timeout=PATIENCE * 1000)
-    async with Backend() as backend:
-        backend.models = ["general"]
-        settings = {
-            "upstreams": [{"name": "agent", "url": backend.url, "forward_headers": [TASK_HEADER]}],
-            "store": str(folder / "cards.db"),
-            "task_model": TASK_MODEL,
-        }
-        async with (
-            in_process(settings) as proxy,
-            open_webui(folder, proxy.url, backend.url) as http,
-            chromium() as browser,
-        ):
-            context = await browser.new_context(
-                base_url=str(http.base_url), viewport={"width": 860, "height": 640}, locale="en-US"
-            )
-            await context.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda r: r.abort())
-            context.set_default_timeout(PATIENCE * 1000)
-            await context.add_init_script(f"localStorage.token = {json.dumps(http.user['token'])}")
-            yield SimpleNamespace(backend=backend, http=http, context=context)
-    expect.set_options(timeout=None)
-
-
-@pytest.fixture
-def agent(stack):
-    return Agent(stack.backend)
-
-
-@pytest.fixture
-def params():
-    """The user's own advanced parameters."""
-    return {}
-
-
-@pytest_asyncio.fixture(loop_scope="module")
-async def chat(stack, agent, params):
-    settings = {"ui": {"showChangelog": False, "regenerateMenu": False, "params": params}}
-    saved = await stack.http.post("/api/v1/users/user/settings/update", json=settings)
-    saved.raise_for_status()
-    page = await stack.context.new_page()
-    errors = []
-    page.on("pageerror", lambda error: errors.append(error))
-    await page.goto("/?model=general")
-    await page.locator("#chat-input").wait_for()
-    yield Chat(page)
-    await page.close()
-    assert not errors
+pytestmark = [*IN_BROWSER, pytest.mark.skipif(IS_LEGACY, reason="This release has no items.")]
 
 
 async def test_a_card_runs_ends_survives_reloads_and_returns_as_history(stack, chat, agent):
@@ -156,6 +49,7 @@ async def test_a_card_runs_ends_survives_reloads_and_returns_as_history(stack, c
     assert first["x-session-id"].startswith(f"{chat.id}.")
 
 
+@pytest.mark.parametrize("model", ["titler"])
 async def test_titles_tags_and_follow_ups_stay_out_of_the_session(chat, agent):
     agent.will(*wire.recording("single"))
     await chat.say("What is 19 + 23?")
@@ -360,3 +254,97 @@ async def test_with_streaming_off_calls_are_markdown(chat, agent):
     await chat.shows("You are welcome.")
     assert agent.earlier_reply == as_history(wire.recording("single"))
     assert len(agent.turns) == 2
+
+
+async def test_the_proxy_gives_the_title_itself(stack, chat, agent):
+    agent.will(*saying("42."))
+    await chat.say("What is 19 + 23, {roughly}, and how would I work that out in my head?")
+    title = "What is 19 + 23, {roughly}, and how would I work…"
+    await expect(chat.page).to_have_title(re.compile(re.escape(title[:30])))
+    await chat.finished()
+    assert (await stack.http.get(f"/api/v1/chats/{chat.id}")).json()["title"] == title
+    assert (len(agent.turns), agent.tasks) == (1, [])
+
+
+async def test_live_output_shows_and_stays_out_of_history(chat, agent):
+    more = asyncio.Event()
+    start = call("1", "make", "running", args={"target": "all"})
+    first, second = (call("1", "make", "running", progress=p) for p in ("one", "one\n<b>two</b>"))
+    agent.will(wire.ROLE, "Building.", start, first, more, second, HANG)
+    await chat.say("Build")
+    await chat.shows("Building.", running("make · one"))
+    card = await chat.opened(0)
+    more.set()
+    await chat.shows("Building.", running("make · <b>two</b>"))
+    assert await card.locator("pre").inner_text() == "make(target=all)\n\none\n<b>two</b>"
+    await chat.screenshot("live")
+    await chat.stop()
+    await asyncio.wait_for(agent.turns[0].ended.wait(), PATIENCE)
+
+    agent.will(*saying(start, first, call("1", "make", "success", result="Built.")))
+    await chat.say("Again")
+    await chat.shows(done("make"))
+    await chat.finished()
+    await expect(await chat.opened(0)).to_have_text(re.compile(r"Input\s*target\s*all\s*Output"))
+    agent.will(*saying("Yes."))
+    await chat.say("Is that all?")
+    await chat.shows("Yes.")
+    history = json.dumps(agent.turns[-1].body["messages"])
+    assert ("Built." in history, "one" in history, "two" in history) == (True, False, False)
+
+
+async def test_sub_agents_files_and_sources(chat, agent):
+    files = [
+        PICTURE,
+        attached("*notes*.txt", "text/plain", b"```\nKept as text"),
+        {"name": "far.png", "media_type": "image/png", "url": "https://example.com/far.png"},
+    ]
+    steps = [
+        call("1", "Task", "running"),
+        call("2", "plot", "success", parent="1", result="Saved.", attachments=files),
+        call("1", "Task", "success", result="Plotted."),
+        "It rises.",
+        cited("https://example.com/a", "Rates"),
+        wire.chunk({}, citations=["https://example.com/a", "https://example.org/b"]),
+    ]
+    agent.will(*saying(*steps))
+    await chat.say("Plot it")
+    await chat.finished()
+    for _ in ("live", "saved"):
+        await expect(chat.reply).to_contain_text("It rises.")
+        await chat.read()
+        await expect(chat.cards).to_have_text([re.compile("Task"), re.compile(f"Task{UNDER}plot")])
+        await expect(chat.cards.last.locator("img")).to_have_js_property("naturalWidth", 120)
+        await expect(chat.reply).to_contain_text("Attached: *notes*.txt")
+        await expect(chat.reply.locator(".cm-line")).to_have_text(["```", "Kept as text"])
+        link = chat.reply.get_by_role("link", name="far.png")
+        await expect(link).to_have_attribute("href", "https://example.com/far.png")
+        await expect(chat.reply).to_contain_text("2 Sources")
+        await chat.screenshot("whole-result")
+        await chat.page.reload()
+    await chat.finished()
+    agent.will(*saying("Yes."))
+    await chat.say("Is that all?")
+    await chat.shows("Yes.")
+    assert re.fullmatch(r"<tool>.*Plotted.*Saved.*</tool>It rises\.", agent.earlier_reply, re.S)
+    assert "Attached" not in agent.earlier_reply
+    assert len({seen.headers["x-session-id"] for seen in agent.turns}) == 1
+
+
+async def test_an_unknown_outcome_is_said_in_words(chat, agent):
+    agent.will(*saying(wire.native_call("call_1", "deploy", "{}"), "Deployed, I think."))
+    await chat.say("Deploy")
+    await chat.finished()
+    await expect(chat.cards).to_contain_text("deploy (outcome unknown)")
+    await expect(await chat.opened(0)).to_contain_text(NO_RESULT)
+    await chat.screenshot("unknown")
+
+
+async def test_a_thought_in_the_text_keeps_the_session(chat, agent):
+    agent.will(*saying("<think>", "Hmm.", "</think>", wire.done(1, "ls()", "a"), "Found."))
+    await chat.say("Look")
+    await chat.finished()
+    agent.will(*saying("Yes."))
+    await chat.say("Is that all?")
+    await chat.shows("Yes.")
+    assert len({seen.headers["x-session-id"] for seen in agent.turns}) == 1

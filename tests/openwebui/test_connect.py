@@ -34,3 +34,8 @@ def test_a_shell_reads_the_settings_and_no_key_is_printed(options, root):
 
 def test_the_oldest_release_that_works_is_stated():
     assert "Open WebUI 0.11.4 or later" in CliRunner().invoke(app, ["connect", "openwebui"]).stdout
+
+
+def test_the_url_for_older_releases_is_stated():
+    printed = CliRunner().invoke(app, ["connect", "openwebui", "--url", "http://cards"]).stdout
+    assert " http://cards/openwebui-legacy/v1 " in printed

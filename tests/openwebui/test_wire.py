@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.openwebui.agent import PICTURE, call, cited
 from tests.support import pure, wire
+from toolcards.clients.labels import UNDER
 from toolcards.model.cards import INTERRUPTED, NOT_RUN
 
 RECORDED = wire.DATA / "recordings/openwebui"
@@ -187,3 +189,45 @@ def test_every_call_has_its_output_wherever_the_upstream_is_cut(name, share):
         (card["name"], card["result"] or INTERRUPTED) for card in cards
     ]
     assert stream.done
+
+
+def test_live_output_stands_in_the_open_call_only():
+    outputs = ("", "a\n\x1b[32m10%\r20%\x1b[0m\n")
+    steps = [call("1", "make", "running", args={"n": 1}, progress=output) for output in outputs]
+    stream = scan(*steps, call("1", "make", "success", result="ok"))
+    assert [wire.pick(item, "name", "arguments") for item in items(stream) if "name" in item] == [
+        ("make", '{"n":1}'),
+        ("make · 20%", "make(n=1)\n\na\n10%\r20%"),
+        ("make", '{"n":1}'),
+    ]
+    assert reply(stream) == [("make", "completed", "ok")]
+
+
+def test_an_image_follows_a_result_that_does_without_it():
+    far = {"name": "far", "media_type": "image/png", "url": "https://example.com/far.png"}
+    _, bare, whole, note = items(scan(call("1", "plot", "success", attachments=[PICTURE, far])))
+    assert whole == {**bare, "files": [{"type": "image", "url": PICTURE["url"]}]}
+    listed = "Attached: plot.svg\n\nAttached: [far](https://example.com/far.png)\n\n"
+    assert note["content"][0]["text"] == listed
+
+
+def test_each_source_goes_out_once_in_the_form_that_is_read():
+    urls = ["https://example.com/a", "https://example.com/b", "javascript:alert(1)"]
+    stream = scan("So.", cited(urls[0], "A"), *[wire.chunk({}, citations=urls)] * 2)
+    notes = [note for choice in stream.choices for note in choice["delta"].get("annotations", [])]
+    assert [wire.pick(note["url_citation"], "url", "title") for note in notes] == [
+        (urls[0], "A"),
+        (urls[1], urls[1]),
+    ]
+
+
+def test_a_label_does_not_reach_the_backend_when_the_store_has_lost_the_call():
+    steps = [call("1", "Task", "running"), call("2", "ls", "success", parent="1")]
+    child = [item for item in items(scan(*steps)) if "name" in item][1]
+    assert child["name"] == f"Task{UNDER}ls"
+    function = {"name": child["name"], "arguments": "{}"}
+    sent = [{"id": child["call_id"], "type": "function", "function": function}]
+    result = {"role": "tool", "tool_call_id": child["call_id"], "content": "a"}
+    messages = [wire.user("Go"), wire.assistant("", tool_calls=sent), result, wire.user("So?")]
+    outgoing = pure.outgoing({"model": "m", "messages": messages}, "openwebui")
+    assert json.loads(outgoing.body)["messages"][1]["content"] == wire.done(1, "ls()", "a")

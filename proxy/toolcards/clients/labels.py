@@ -2,7 +2,7 @@
 
 from urllib.parse import quote
 
-from toolcards.markup.markdown import _plain as plain
+from toolcards.markup.markdown import plain
 from toolcards.model.cards import Card, ResultFile
 
 UNDER = " \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} "
@@ -41,8 +41,8 @@ def file_line(file: ResultFile) -> str:
 def file_paragraph(file: ResultFile, *, shown: bool = False) -> str:
     """Markdown. An image on the web is a link too, or the user's browser would fetch it unasked."""
     if is_web(file.url):
-        return f"📎 {link(_name(file), file.url)}\n\n"
-    return f"📎 {plain(_name(file) if shown else file_line(file))}\n\n"
+        return f"Attached: {link(_name(file), file.url)}\n\n"
+    return f"Attached: {plain(_name(file) if shown else file_line(file))}\n\n"
 
 
 def _name(file: ResultFile) -> str:

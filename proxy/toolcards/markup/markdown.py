@@ -19,7 +19,9 @@ _ENDINGS: dict[State, tuple[str, str]] = {
     "error": ("**❌ ", "failed"),
     "interrupted": ("**⏹️ ", "interrupted"),
 }
-_STATE_OF = {mark: state for state, (mark, _) in _ENDINGS.items()}
+_UNKNOWN = "**❔ "
+_STATE_OF: dict[str, State] = {mark: state for state, (mark, _) in _ENDINGS.items()}
+_STATE_OF[_UNKNOWN] = "success"
 _PUNCTUATION = re.compile(r"[\\`*\[\]<>&~|$!#]|(?<![^\W_])_|_(?![^\W_])|:(?=//|[a-z])|(?<=www)\.")
 _TICKS = re.compile(r"`+")
 _TICK_RUN = re.compile(r"`*")
@@ -30,21 +32,22 @@ _NAME_SHOWN = 80
 
 
 def write_start(card: Card, display: Display) -> str:
-    heading = f"{_START}{card.index + 1}. {_plain(card.name[:_NAME_SHOWN])}**"
+    heading = f"{_START}{card.index + 1}. {plain(card.name[:_NAME_SHOWN])}**"
     note = " (requested)" if card.state == "pending" else ""
-    return f"{heading}{note} · {_plain(display.summary)}\n\n{fenced_block(card.call)}"
+    return f"{heading}{note} · {plain(display.summary)}\n\n{fenced_block(card.call)}"
 
 
 def write_ending(card: Card, display: Display) -> str:
-    mark, word = _ENDINGS[card.state]
-    heading = f"{mark}{card.index + 1}. {_plain(card.name[:_NAME_SHOWN])}** {word}"
+    unknown = card.state == "success" and not card.outcome_known
+    mark, word = (_UNKNOWN, "ended, outcome unknown") if unknown else _ENDINGS[card.state]
+    heading = f"{mark}{card.index + 1}. {plain(card.name[:_NAME_SHOWN])}** {word}"
     summary = display.result_summary
-    if summary and summary != (card.result or "").strip():
-        heading += f" · {_plain(summary)}"
+    if summary and not unknown and summary != (card.result or "").strip():
+        heading += f" · {plain(summary)}"
     return f"{heading}\n\n{fenced_block(card.result) if card.result else ''}"
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """One line in which nothing is Markdown, HTML, a formula or a link."""
     return _PUNCTUATION.sub(r"\\\g<0>", " ".join(text.split()))
 
@@ -76,7 +79,13 @@ def _read(cursor: Cursor) -> Reading[CallUpdate]:
     # History is whole when it is read, so looking ahead is safe here.
     fenced = _FENCE.match(cursor.text, cursor.pos)
     result = (yield from _read_fence(cursor)) if fenced else None
-    return CallUpdate(dialect=NAME, tool_use_id=number, state=_STATE_OF[mark], result=result)
+    return CallUpdate(
+        dialect=NAME,
+        tool_use_id=number,
+        state=_STATE_OF[mark],
+        result=result,
+        outcome_known=mark != _UNKNOWN,
+    )
 
 
 def _read_fence(cursor: Cursor) -> Reading[str]:

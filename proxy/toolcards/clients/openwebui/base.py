@@ -1,10 +1,13 @@
 """What the encoders for every release of Open WebUI have in common."""
 
+from msgspec.structs import replace
+
 from toolcards.clients.inserting import InsertingEncoder
 from toolcards.clients.labels import UNDER, Labels, is_web
+from toolcards.clients.openwebui.tags import disarmed
 from toolcards.jsontext import Json, member, well_formed, without
 from toolcards.model.cards import Card, ResultFile
-from toolcards.model.events import Citation, Failure
+from toolcards.model.events import Citation, Failure, Question
 from toolcards.protocols import sse
 from toolcards.protocols.encoder import EncoderOptions
 
@@ -32,6 +35,9 @@ class BaseEncoder(InsertingEncoder):
         cited = {"url": well_formed(event.url), "title": well_formed(event.title or event.url)}
         annotation = {"type": "url_citation", "url_citation": cited}
         return self.frame({"annotations": [annotation]}, event.choice)
+
+    def question(self, event: Question) -> bytes:
+        return super().question(replace(event, text=disarmed(event.text)))
 
     def amend(self, choice: Json) -> Json:
         choice = super().amend(choice)

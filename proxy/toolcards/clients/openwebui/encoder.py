@@ -6,11 +6,14 @@ When the stream ends it runs every call that has no output item and asks the mod
 card is given one or is withdrawn, however the reply ends.
 """
 
+from msgspec.structs import replace
+
 from toolcards.clients.openwebui import approvals, items
 from toolcards.clients.openwebui.base import BaseEncoder
+from toolcards.clients.openwebui.tags import without_thoughts
 from toolcards.jsontext import Json, as_text
 from toolcards.model.cards import FINAL, Card
-from toolcards.model.events import CallDelta, CardUpdate, End, Question, TextDelta
+from toolcards.model.events import CallDelta, CardUpdate, End, Question
 from toolcards.protocols.encoder import EncoderOptions
 from toolcards.protocols.openai_chat.encoder import call_entry
 
@@ -44,10 +47,13 @@ class OpenWebUiEncoder(BaseEncoder):
 
     def question(self, event: Question) -> bytes:
         # Open WebUI does not ask if the reply has another call for it.
-        if not self._can_ask or self._client_calls:
-            return super().question(event)
-        self._asking = approvals.call_for(event.card)
-        return self.text(TextDelta(event.text))
+        if self._can_ask and not self._client_calls:
+            self._asking, event = approvals.call_for(event.card), replace(event, prompt="")
+        return super().question(event)
+
+    def shown(self, choice: int, text: str) -> str:
+        """With its thoughts, a reply would count as edited, and its session would not go on."""
+        return without_thoughts(super().shown(choice, text))
 
     def client_call(self, card: Card, choice: int) -> bytes:
         """Keeps back the calls that Open WebUI is to run, which it does only at the end anyway.

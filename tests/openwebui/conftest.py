@@ -1,0 +1,75 @@
+"""Unmodified Open WebUI in Chromium, in front of the proxy. `.ci/openwebui` installs it."""
+
+import json
+import re
+from types import SimpleNamespace
+
+import pytest
+import pytest_asyncio
+from playwright.async_api import expect
+
+from tests.openwebui.agent import Agent
+from tests.openwebui.page import PATIENCE, Chat
+from tests.openwebui.server import open_webui
+from tests.support.backend import Backend
+from tests.support.browser import chromium
+from tests.support.proxy import in_process
+from toolcards.clients.openwebui.tasks import TASK_HEADER
+
+
+@pytest_asyncio.fixture(scope="session", loop_scope="session")
+async def stack(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("openwebui")
+    expect.set_options(timeout=PATIENCE * 1000)
+    async with Backend() as backend:
+        upstream = {"url": backend.url, "forward_headers": [TASK_HEADER]}
+        upstreams = [
+            {**upstream, "name": "general", "models": ["general"], "tasks": "local"},
+            {**upstream, "name": "titler", "models": ["titler"]},
+        ]
+        backend.models = ["general", "titler"]
+        settings = {"upstreams": upstreams, "store": str(folder / "cards.db")}
+        async with (
+            in_process(settings) as proxy,
+            open_webui(folder, proxy.url, backend.url) as http,
+            chromium() as browser,
+        ):
+            context = await browser.new_context(
+                base_url=str(http.base_url), viewport={"width": 860, "height": 640}, locale="en-US"
+            )
+            await context.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), lambda r: r.abort())
+            context.set_default_timeout(PATIENCE * 1000)
+            await context.add_init_script(f"localStorage.token = {json.dumps(http.user['token'])}")
+            yield SimpleNamespace(backend=backend, http=http, context=context)
+    expect.set_options(timeout=None)
+
+
+@pytest.fixture
+def agent(stack):
+    return Agent(stack.backend)
+
+
+@pytest.fixture
+def model():
+    return "general"
+
+
+@pytest.fixture
+def params():
+    """The user's own advanced parameters."""
+    return {}
+
+
+@pytest_asyncio.fixture(loop_scope="session")
+async def chat(stack, agent, params, model):
+    settings = {"ui": {"showChangelog": False, "regenerateMenu": False, "params": params}}
+    saved = await stack.http.post("/api/v1/users/user/settings/update", json=settings)
+    saved.raise_for_status()
+    page = await stack.context.new_page()
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error))
+    await page.goto(f"/?model={model}")
+    await page.locator("#chat-input").wait_for()
+    yield Chat(page)
+    await page.close()
+    assert not errors
