@@ -5,13 +5,14 @@ Conversations are written as chat messages. The official SDKs read the chat and 
 
 import json
 from dataclasses import dataclass, field
-from itertools import count
 from typing import NamedTuple
+from uuid import uuid4
 
 import anthropic
 import httpx
 import openai
 
+from toolcards.jsontext import load_object
 from toolcards.model.cards import is_card_id
 
 CHAT_VIEWS = ("cards", "markdown", "tags", "librechat", "openwebui")
@@ -147,7 +148,6 @@ class Clients:
         self._anthropic = anthropic.AsyncAnthropic(
             http_client=anthropic.DefaultAsyncHttpxClient(**plain), **shared
         )
-        self._turns = count()
 
     async def __aenter__(self):
         return self
@@ -161,7 +161,7 @@ class Clients:
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
         # LibreChat's view takes a request that repeats a message's id for a retry.
-        headers = {"x-message-id": str(next(self._turns)), **(headers or {})}
+        headers = {"x-message-id": uuid4().hex, **(headers or {})}
         return await self.send(way, *request_for(way, messages, tools, **settings), headers)
 
     async def send(self, way, path, body, headers=None):
@@ -221,7 +221,7 @@ class Clients:
         response = await self._http.post(path, json=body, headers={**self._key, **headers})
         reading.status, reading.headers = response.status_code, dict(response.headers)
         if response.is_error:
-            reading.error = response.json()
+            reading.error = load_object(response.content) or response.text
             return
         lines = response.content.split(b"\n")
         events = [json.loads(line[6:]) for line in lines if line.startswith(b"data: {")]

@@ -38,6 +38,7 @@ _REASON_OF_STOP = {
     "stop_sequence": "stop",
     "pause_turn": "length",
     "compaction": "length",
+    "server_timeout": "length",
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "tool_use": "tool_calls",
@@ -59,7 +60,7 @@ class MessagesDecoder(Decoder):
         self._message_id: str | None = None
         self._counts: Json = {}
         self._stop_reason = ""
-        self._has_incomplete_block = False
+        self._has_incomplete_block = self._has_cut_call = False
         # The length and the citations of the open text block.
         self._chars = 0
         self._citations: list[Json] = []
@@ -83,9 +84,10 @@ class MessagesDecoder(Decoder):
 
     def close(self, failure: Failure | None = None) -> list[Event]:
         has_open_call = any(block.type == "tool_use" for block in self._open.values())
+        cut_short = has_open_call or self._has_cut_call or self._has_incomplete_block
         if has_open_call and not self.complete:
             failure = failure or CUT
-        elif (has_open_call or self._has_incomplete_block) and self.reason != "content_filter":
+        elif cut_short and self.reason != "content_filter":
             self.reason = "length"
         if self._stop_reason in _FAILED_STOPS and not self.options.expected.forwarded:
             words = f"The upstream ended the reply with the reason {self._stop_reason!r}."
@@ -162,11 +164,10 @@ class MessagesDecoder(Decoder):
 
     def _start(self, event: Json) -> list[Event]:
         block, index = member(event, "content_block"), index_of(event)
+        self._has_incomplete_block = False  # a fallback model has taken over
         if block.get("type") == "text":
-            self._chars, self._citations = (
-                len(string(block, "text")),
-                objects(block.get("citations")),
-            )
+            self._chars = len(string(block, "text"))
+            self._citations = objects(block.get("citations"))
             emptied = {**event, "content_block": {**block, "text": ""}}
             return [Original(emptied), TextDelta(self.whole_characters(string(block, "text")))]
         self._open[index] = blocks.BlockBuilder(block)
@@ -192,13 +193,15 @@ class MessagesDecoder(Decoder):
     def _stop(self, event: Json) -> list[Event]:
         events: list[Event] = [Original(event)]
         builder = self._open.pop(index_of(event), None)
-        self._has_incomplete_block |= event.get("incomplete") is True
+        if event.get("incomplete") is True:  # the block is no part of the message
+            self._has_incomplete_block, self._citations = True, []
+            return [TextEnd(), *events]
         if builder is None:
             cited, self._citations = [one for one in self._citations if string(one, "url")], []
             return events + [Citation(c["url"], string(c, "title"), 0, self._chars) for c in cited]
         block = builder.whole()
         if builder.type == "tool_use":
-            self._has_incomplete_block |= is_cut(builder.arguments)
+            self._has_cut_call |= is_cut(builder.arguments)
             call_id, name = string(block, "id"), string(block, "name")
             position = len(self._client_calls)
             self._client_calls.append(

@@ -81,9 +81,20 @@ class ForwardingEncoder(MessagesEncoder):
     def _continue(self, event: Json) -> bytes:
         stop = event["type"] == "content_block_stop"
         index = (self._indexes.pop if stop else self._indexes.get)(index_of(event), None)
+        if stop and event.get("incomplete") is True:
+            return self._withdraw(event, index)
         if index is not None:
             return self.emit({**event, "index": index})
         if stop:
             return b""  # text stays open, since the scanner may still hold the end of it
         before = b"" if self.open_kind else self.open_part("text")  # for a citation
         return before + self.emit({**event, "index": self.index})
+
+    def _withdraw(self, stop: Json, index: int | None) -> bytes:
+        """The client takes an incomplete block out, and the next block has its index."""
+        if index is None and not self.open_kind:
+            return b""
+        out = self.emit({**stop, "index": self.index if index is None else index})
+        self.open_kind = None
+        self.index -= 1
+        return out

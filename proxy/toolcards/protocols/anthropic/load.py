@@ -26,6 +26,7 @@ from toolcards.protocols.attachments import data_url
 from toolcards.protocols.fields import checked_messages, model_in_body, wants_stream
 
 _ID_KEYS = {"tool_use": "id", "tool_result": "tool_use_id"}
+_UNTRANSLATABLE = ("mcp_servers", "container", "thread", "resumption", "compaction")
 _TOOL_CHOICES = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
 
 
@@ -69,7 +70,7 @@ def _settings(body: Json) -> Settings:
         parallel_calls=not choice.get("disable_parallel_tool_use"),
         user=string(member(body, "metadata"), "user_id"),
         needs_usage=True,
-        untranslatable=[key for key in ("mcp_servers", "container", "thread") if body.get(key)],
+        untranslatable=[key for key in _UNTRANSLATABLE if body.get(key)],
         extra=without(body, "messages", "system", "tools"),
     )
 

@@ -63,7 +63,8 @@ class ChatApi(HttpApi):
             body["tools"] = [*objects(body.get("tools")), *map(_tool, undeclared)]
         body["model"] = request.model
         # MindRoom leaves the tags out of a reply that is not streamed.
-        if request.stream or (streams(request, upstream) and not any(map(body.get, _UNSTREAMED))):
+        can_stream = all(body.get(key) is None or body[key] is False for key in _UNSTREAMED)
+        if request.stream or (streams(request, upstream) and can_stream):
             body["stream"] = True
             if request.settings.needs_usage and upstream.stream_usage:
                 body["stream_options"] = {**member(body, "stream_options"), "include_usage": True}

@@ -33,7 +33,7 @@ from toolcards.protocols.attachments import data_url
 from toolcards.protocols.fields import checked_messages, model_in_body, wants_stream
 from toolcards.protocols.openai_chat import NAME
 
-_UNTRANSLATABLE = ("audio", "functions", "logprobs", "web_search_options")
+_UNTRANSLATABLE = ("audio", "functions", "logprobs", "moderation", "web_search_options")
 
 
 def load_request(
@@ -85,7 +85,7 @@ def _settings(body: Json) -> Settings:
         required_tool=string(member(choice, "function"), "name"),
         parallel_calls=body.get("parallel_tool_calls") is not False,
         choices=1 if body.get("n") is None else body["n"],
-        user=string(body, "user"),
+        user=string(body, "user") or string(body, "safety_identifier"),
         needs_usage=not body.get("stream"),
         untranslatable=[key for key in _UNTRANSLATABLE if body.get(key) not in (None, False, [])],
         extra=without(body, "messages", "tools"),
