@@ -1,11 +1,14 @@
 """LibreChat's two sides, for tests: its chat requests, and its MCP calls."""
 
 import json
+import struct
+import zlib
+from base64 import b64encode
 from contextlib import asynccontextmanager
 
 import mcp
 
-from tests.support.wire import DATA, assistant
+from tests.support.wire import DATA, assistant, frame
 
 BASE = "/librechat/v1"
 RED = "Error: tool call failed: "
@@ -28,6 +31,36 @@ def asking(*names, message_id=None, more_tools=(), **body):
     if message_id:
         headers["x-message-id"] = message_id
     return {"base": BASE, "headers": headers, "tools": [*tools, *more_tools], **body}
+
+
+def reported(call_id, name, status="success", **fields):
+    """A call in the JSON dialect, which has most of a card's fields."""
+    fields = {"id": call_id, "name": name, "args": {}, "status": status, **fields}
+    return f"<tool>{json.dumps(fields, separators=(',', ':'))}</tool>"
+
+
+def hermes(call_id, name, status):
+    """Hermes says that a call has ended, and not how."""
+    fields = {"tool": name, "label": "ls", "toolCallId": call_id, "status": status}
+    return frame(fields, "hermes.tool.progress")
+
+
+def file(name, media_type, content):
+    url = f"data:{media_type};base64,{b64encode(content).decode()}"
+    return {"name": name, "media_type": media_type, "url": url}
+
+
+def png(width=240, height=80):
+    """A blue rectangle."""
+
+    def part(kind, data):
+        return (
+            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        )
+
+    head = part(b"IHDR", struct.pack(">2I5B", width, height, 8, 2, 0, 0, 0))
+    rows = zlib.compress((b"\0" + b"\x30\x70\xd0" * width) * height)
+    return b"\x89PNG\r\n\x1a\n" + head + part(b"IDAT", rows) + part(b"IEND", b"")
 
 
 def calls_in(stream):
@@ -69,9 +102,12 @@ def rpc(proxy, method, headers=None, **params):
     return proxy.http.build_request("POST", "/mcp", json=body, headers=headers)
 
 
+def messages_in(raw):
+    return [json.loads(line[6:]) for line in raw.split(b"\n") if line.startswith(b"data: ")]
+
+
 def answer_in(raw):
-    (line,) = (line for line in raw.split(b"\n") if line.startswith(b"data: "))
-    return json.loads(line[6:])["result"]
+    return messages_in(raw)[-1]["result"]
 
 
 async def listed(proxy):

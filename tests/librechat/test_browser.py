@@ -1,131 +1,35 @@
-"""A real LibreChat in Chromium.
-
-TEST_LIBRECHAT_URL names one that allows registration. Its settings are what `toolcards connect
-librechat --merge tests/data/librechat/admin.yaml` printed for a proxy at http://127.0.0.1:8790 (or
-at TEST_LIBRECHAT_PROXY_PORT) with the one model `m`, and its BASEMENT_URL is that proxy's /v1. The
-tests start the proxy, with TEST_LIBRECHAT_KEY as its client key if that is set. Screenshots go to
-the folder TEST_SCREENSHOTS.
-"""
+"""Cards in a real LibreChat, which `browser.py` says how to set up."""
 
 import asyncio
-import os
 import re
-import secrets
-from pathlib import Path
 
-import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
+from tests.librechat.browser import KEYS, MARKS, PROXY_PORT, new_chat, new_user
 from tests.support import wire
 from tests.support.backend import CUT, Backend, Head, saying
-from tests.support.browser import chromium
-from tests.support.proxy import as_process, until
+from tests.support.proxy import as_process
 from tests.support.wire import done, start
 from toolcards.clients.librechat.names import QUIET_SECONDS
 
-pytestmark = [
-    pytest.mark.external,
-    pytest.mark.browser,
-    pytest.mark.asyncio(loop_scope="module"),
-    pytest.mark.timeout(400),
-]
-_PATIENCE = 90_000
-
-
-class Chat:
-    """One new user's LibreChat, and the backend behind it."""
-
-    def __init__(self, page, backend):
-        self.page = page
-        self.scripts, self.turns = [], []
-        self.reply = page.locator(".agent-turn").last
-        self.stop = page.get_by_role("button", name="Stop generating")
-        backend.responder = self._respond
-
-    def _respond(self, seen):
-        if "x-session-id" not in seen.headers:
-            return saying("Tool cards")
-        self.turns.append(seen)
-        return self.scripts.pop(0)
-
-    async def ask(self, script, prompt="Go on"):
-        self.scripts.append(script)
-        count = len(self.turns)
-        await self.page.get_by_test_id("text-input").fill(prompt)
-        await self.page.get_by_test_id("send-button").click()
-        await until(lambda: len(self.turns) > count, 90)
-
-    async def reload(self):
-        """A new chat's address stays /c/new until its first reply has ended."""
-        conversation = self.turns[0].headers["x-session-id"].partition(".")[0]
-        await self.page.goto(f"/c/{conversation}")
-
-    async def pick(self, *entries):
-        """Follows the model menu."""
-        await self.page.get_by_role("button", name="Select a model").first.click()
-        for entry in entries:
-            await self.page.get_by_role("option").filter(has_text=entry).last.click()
-
-    async def create(self, route, **fields):
-        headers = {"authorization": f"Bearer {self.page.token}"}
-        response = await self.page.request.post(f"/api/{route}", data=fields, headers=headers)
-        assert response.ok, await response.text()
-
-    async def shows(self, text):
-        await expect(self.reply).to_contain_text(text, timeout=_PATIENCE)
-
-    async def ended(self):
-        await expect(self.stop).to_be_hidden(timeout=_PATIENCE)
-        assert "temporarily unavailable" not in await self.reply.text_content()
-
-    async def has_cards(self, *titles):
-        said = self.reply.locator(".sr-only[aria-live]").filter(
-            has_text=re.compile("^(Ran|Run|Can)")
-        )
-        await expect(said).to_have_text(list(titles), timeout=_PATIENCE)
-
-    async def look(self, name, expand=()):
-        if folder := os.environ.get("TEST_SCREENSHOTS"):
-            for title in expand:
-                await self.reply.get_by_role("button", name=title).first.click()
-            await self.page.wait_for_timeout(1000)
-            await self.page.screenshot(path=Path(folder, f"librechat-{name}.png"))
+pytestmark = MARKS
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def signed_in(tmp_path_factory):
-    url = os.environ.get("TEST_LIBRECHAT_URL") or pytest.fail("TEST_LIBRECHAT_URL is not set")
-    port = os.environ.get("TEST_LIBRECHAT_PROXY_PORT", "8790")
-    store = tmp_path_factory.mktemp("librechat") / "store.db"
-    flags = "--port", port, "--store", store
-    keys = {"TOOLCARDS_CLIENT_KEYS": os.environ.get("TEST_LIBRECHAT_KEY", "")}
+    flags = "--port", PROXY_PORT, "--store", tmp_path_factory.mktemp("librechat") / "store.db"
     async with (
         Backend() as backend,
-        as_process("serve", "--upstream", backend.url, *flags, environ=keys),
-        chromium() as browser,
+        as_process("serve", "--upstream", backend.url, *flags, environ=KEYS),
+        new_user() as page,
     ):
-        page = await browser.new_page(base_url=url, viewport={"width": 1000, "height": 800})
-        page.set_default_timeout(_PATIENCE)
-        # Its pages may name other hosts, for fonts and avatars.
-        await page.route(lambda asked: not asked.startswith(url), lambda route: route.abort())
-        name, password = f"test{secrets.token_hex(4)}", secrets.token_hex(8)
-        account = {"email": f"{name}@example.com", "password": password}
-        new = {**account, "name": "User", "username": name, "confirm_password": password}
-        for route, data in (("register", new), ("login", account)):
-            response = await page.request.post(f"/api/auth/{route}", data=data)
-            assert response.ok, await response.text()
-        page.token = (await response.json())["token"]
         yield page, backend
 
 
 @pytest_asyncio.fixture(loop_scope="module")
 async def chat(signed_in):
-    page, backend = signed_in
-    await page.goto("/c/new")
-    chat = Chat(page, backend)
-    await chat.pick("Toolcards", "With tool cards")
-    return chat
+    return await new_chat(*signed_in)
 
 
 def paused(name, results):
@@ -287,10 +191,7 @@ async def test_a_merge_leaves_the_admins_endpoint_presets_and_parameters(chat, s
 
 
 async def test_an_agent_with_the_relays_tools_has_cards(chat):
-    tools = ["tool_mcp_toolcards", "add_mcp_toolcards"]
-    await chat.create("agents", name="Reckoner", provider="Toolcards", model="m", tools=tools)
-    await chat.page.goto("/c/new")
-    await chat.pick("My Agents", "Reckoner")
+    await chat.use_agent("Reckoner", ["tool_mcp_toolcards", "add_mcp_toolcards"])
     await chat.ask(saying(done(1, "add()", "2"), "Two."))
     await chat.has_cards("Ran add")
     await chat.shows("Two.")

@@ -207,10 +207,15 @@ async def test_allowed_domains_gain_the_proxy_unless_they_cover_it(merge, domain
     assert yaml.safe_load(text)["mcpSettings"] == {"allowedDomains": wanted}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
-async def test_a_file_saved_on_windows_merges_like_a_clean_one(merge, encoding):
-    saved = ADMIN.rstrip().replace("\n", "\r\n").encode(encoding)
-    assert await merge(saved) == await merge(ADMIN)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("mark", ["\ufeff", ""])
+async def test_a_file_saved_on_windows_merges_like_a_clean_one(merge, encoding, mark):
+    saved = (mark + ADMIN.rstrip()).replace("\n", "\r\n").encode(encoding)
+    if mark or encoding == "utf-8":
+        assert await merge(saved) == await merge(ADMIN)
+    else:
+        with pytest.raises(ConfigError, match="Save the file as UTF-8"):
+            await merge(saved)
 
 
 @pytest.mark.parametrize(

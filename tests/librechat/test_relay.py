@@ -8,10 +8,12 @@ import pytest
 
 from tests.librechat.client import (
     RED,
+    answer_in,
     arguments_of,
     asking,
     calls_in,
     listed,
+    messages_in,
     names_in,
     nth_call,
     official_client,
@@ -54,6 +56,25 @@ async def pair(request, launch, any_store):
     """The proxy that gets the chat, and the one that gets the MCP calls."""
     chat = await launch(store=any_store)
     return chat, chat if request.param == "one proxy" else await launch(store=any_store)
+
+
+async def test_a_card_that_went_without_its_name_says_that_the_list_has_changed(pair, backend):
+    chat, mcp = pair
+    hello = await mcp.http.send(
+        rpc(mcp, "initialize", **recorded("mcp-requests")[0]["body"]["params"])
+    )
+    assert answer_in(hello.content)["capabilities"]["tools"] == {"listChanged": True}
+    await listed(mcp)  # so that no new name is introduced for a while
+    backend.say(done(1, "novel()", "1"), done(2, "add()", "2"), done(3, "oauth()", "3"))
+    stream = await chat.chat(**asking("add"))
+    assert names_in(stream) == ["tool", "add", "tool"]
+    answers = [await (await start_call(mcp, call)).aread() for call in calls_in(stream)]
+    assert [[one.get("method") for one in messages_in(raw)] for raw in answers] == [
+        ["notifications/tools/list_changed", None],
+        [None],
+        [None],
+    ]
+    assert "novel" in await listed(mcp)
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])

@@ -1,8 +1,10 @@
 """What the backend gets of LibreChat's requests."""
 
+import json
+
 import pytest
 
-from tests.librechat.client import BASE, RED, as_history, asking, calls_in, recorded, tool
+from tests.librechat.client import BASE, RED, as_history, asking, calls_in, names_in, recorded, tool
 from tests.support import wire
 from tests.support.wire import assistant, done, start, user
 from toolcards.model.cards import INTERRUPTED
@@ -26,6 +28,14 @@ async def test_other_tools_stay_even_if_one_is_named_tool(proxy, backend):
     others = [tool("tool_mcp_theirs", "Theirs"), tool("web_search", "Search")]
     await proxy.chat(**asking("add", more_tools=others, tool_choice="auto"))
     assert wire.pick(backend.requests[0].body, "tools", "tool_choice") == (others, "auto")
+
+
+async def test_an_agent_with_only_some_of_the_relays_tools_has_cards(proxy, backend):
+    backend.say(done(1, "add()", "2"), done(2, "read_file()", "x"), done(3, "搜索()", "y"))
+    own = tool("search", "Search")
+    stream = await proxy.chat(**{**asking(), "tools": [tool("add_mcp_toolcards"), own]})
+    assert names_in(stream) == ["add", "read_file", "tool"]
+    assert backend.requests[0].body["tools"] == [own]
 
 
 async def test_the_follow_up_is_answered_without_the_backend(proxy, backend):
@@ -124,6 +134,34 @@ async def test_a_title_is_plain_text_from_the_task_model_outside_the_session(
     assert response.json()["choices"][0]["message"] == assistant("A title")
     assert backend.requests[-1].body["model"] == "cheap"
     assert "x-session-id" not in backend.requests[-1].headers
+
+
+async def local_title(launch, backend, said, **body):
+    proxy = await launch({"tasks": "local"})
+    prompt = f"Provide a concise, 5-word-or-less title\n\nConversation:\nUser: {said}\nAI: Sure"
+    response = await replay(proxy, "request-3-title", messages=[user(prompt)], **body)
+    assert backend.requests == []
+    return response.json()["choices"][0]["message"]["content"]
+
+
+@pytest.mark.parametrize(
+    ("said", "title"),
+    [
+        ("Fix the build", "Fix the build"),
+        ("\n Why  is this slow?\n```\nUser: code", "Why is this slow?"),
+        ("word " * 30, "word " * 8 + "word…"),
+        ("字" * 100, "字" * 47 + "…"),
+        ("", "New Chat"),
+    ],
+)
+async def test_a_local_title_is_the_start_of_the_first_message(launch, backend, said, title):
+    assert await local_title(launch, backend, said) == title
+
+
+async def test_a_local_title_is_json_where_that_is_asked_for(launch, backend):
+    wanted = {"type": "json_schema", "json_schema": {"schema": {"type": "object"}}}
+    answer = await local_title(launch, backend, 'Say "hi"', response_format=wanted)
+    assert json.loads(answer) == {"title": 'Say "hi"', "language": ""}
 
 
 async def test_a_turn_that_does_not_stream_is_no_title(launch, backend):

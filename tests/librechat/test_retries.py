@@ -8,6 +8,7 @@ from tests.librechat.client import asking
 from tests.support.backend import HANG, Head
 from tests.support.proxy import until
 from tests.support.wire import user
+from toolcards.clients.librechat import claims
 
 
 async def test_a_retry_after_a_failure_is_refused_with_the_failure(launch, backend, any_store):
@@ -23,11 +24,44 @@ async def test_a_retry_after_a_failure_is_refused_with_the_failure(launch, backe
     assert len(backend.requests) == 1
 
 
-async def test_of_requests_that_come_at_once_one_goes_through(launch, backend, any_store):
+@pytest.fixture
+def twin_seconds(monkeypatch):
+    """Sets how long a twin may take, so that no test depends on the machine's speed."""
+    return lambda seconds: monkeypatch.setattr(claims, "TWIN_SECONDS", seconds)
+
+
+async def test_side_by_side_gets_two_sessions_and_no_third_request_goes_through(
+    launch, backend, any_store, twin_seconds
+):
+    twin_seconds(60)
     proxies = [await launch(store=any_store), await launch(store=any_store)] * 3
     responses = await asyncio.gather(*(p.post(**asking(message_id="m1")) for p in proxies))
-    assert sorted(response.status_code for response in responses) == [200, *[409] * 5]
+    assert sorted(response.status_code for response in responses) == [200, 200, *[409] * 4]
+    assert len({seen.headers["x-session-id"] for seen in backend.requests}) == 2
+
+
+async def test_a_repeat_that_comes_later_is_no_twin_even_if_the_first_is_still_running(
+    launch, backend, any_store, twin_seconds
+):
+    twin_seconds(0)
+    one, two = await launch(store=any_store), await launch(store=any_store)
+    backend.say("Working", HANG)
+    async with one.open(**asking(message_id="m1")):
+        for proxy in (one, two):
+            assert (await proxy.post(**asking(message_id="m1"))).status_code == 409
     assert len(backend.requests) == 1
+
+
+@pytest.mark.parametrize(("status", "retried"), [(429, 200), (502, 409)])
+async def test_a_twin_is_retried_only_if_the_backend_turned_it_down(
+    launch, backend, any_store, twin_seconds, status, retried
+):
+    twin_seconds(60)
+    one, two = await launch(store=any_store), await launch(store=any_store)
+    await one.chat(**asking(message_id="m1"))
+    backend.send(Head(status, "text/plain"), b"No")
+    statuses = [(await p.post(**asking(message_id="m1"))).status_code for p in (two, one, two)]
+    assert statuses == [status, retried, 409]
 
 
 async def test_a_retry_after_a_lost_connection_is_refused(proxy, backend):

@@ -207,7 +207,9 @@ class Recaller:
             for kept in stored.blocks
             if kept.api == self._rules.api and not self._rules.blocks_are_fields
         ]
-        if not cards and not blocks:
+        # A view may have shown other text than the backend wrote, as it does for a thought.
+        reworded = reply.shown == stored.shown != memory.text_hash(stored.text)
+        if not (cards or blocks or reworded):
             return answer.parts
         if reply.shown == stored.shown:
             parts = weave(stored.text, cards, blocks)

@@ -19,18 +19,19 @@ DESCRIPTION = "Toolcards relay"
 # An MCP call carries no call id, so the card's id travels among the arguments.
 ID_KEY = "_id"
 NAME_KEY = "_tool"
+# On a sub-agent's call: the call that started the sub-agent.
+PARENT_KEY = "_parent"
 # LibreChat ignores `isError`. Only a result that starts like this makes a card red.
 FAILED = "Error: tool call failed: "
 
-_OWN_KEY = re.compile(r"_+(id|tool|type)")
+_OWN_KEY = re.compile(r"_+(id|tool|type|parent)")
 _UNLISTABLE = re.compile(r"[^A-Za-z0-9_.-]+")
 _SPLITS_WRONGLY = re.compile(r"_(?=mcp(_|$))")
 # LibreChat gives these a meaning of its own.
 _RESERVED = re.compile(r"oauth$|sys__|lc_transfer_to_|[_.-]*$")
 _LONGEST_NAME = 64
-# Its engine refuses arguments over 64 KiB, and its MCP client a line over 5 MiB.
+# Its engine refuses arguments over 64 KiB.
 _ARGUMENT_BYTES = 48 * 1024
-_RESULT_CHARS = 500_000
 # The MCP SDK refuses a call that nests very deeply.
 _DEEPEST = 32
 
@@ -41,9 +42,11 @@ def listed_name(name: str) -> str:
     return GENERIC if _RESERVED.match(name) else name
 
 
-def write_call(card: Card, tool: str, server: str, index: int) -> Json:
+def write_call(card: Card, tool: str, server: str, index: int, parent: str = "") -> Json:
     """An entry of `tool_calls` that shows `card` under the name `tool`."""
-    named = {} if tool == card.name else {NAME_KEY: _cut(card.name, 4 * _LONGEST_NAME)}
+    named = {} if tool == card.name else {NAME_KEY: cut(card.name, 4 * _LONGEST_NAME)}
+    if parent:
+        named = {PARENT_KEY: cut(parent, 4 * _LONGEST_NAME), **named}
     own = {f"_{k}" if _clashes(k, value) else k: value for k, value in card.input.items()}
     arguments = _spell({**named, **_fitted(own), ID_KEY: card.id})
     function = {"name": f"{tool}{DELIMITER}{server}", "arguments": arguments}
@@ -56,15 +59,9 @@ def read_call(name: str, arguments: Json) -> tuple[str, Json]:
     own = {
         key[1:] if _OWN_KEY.fullmatch(key) else key: value
         for key, value in arguments.items()
-        if key not in (ID_KEY, NAME_KEY)
+        if key not in (ID_KEY, NAME_KEY, PARENT_KEY)
     }
     return real if isinstance(real, str) else name.partition(DELIMITER)[0], own
-
-
-def write_result(card: Card) -> str:
-    """Any card that is not red says "Ran", so one that never ran is red too."""
-    prefix = "" if card.state == "success" else FAILED
-    return prefix + well_formed(_cut(card.outcome, _RESULT_CHARS))
 
 
 def _clashes(key: str, value: object) -> bool:
@@ -89,11 +86,11 @@ def _fitted(arguments: Json) -> Json:
     room = _ARGUMENT_BYTES // 8  # JSON takes up to six bytes for a character
     share = room // len(arguments)
     texts = {key: as_text(value) for key, value in arguments.items()}
-    cut = {
-        k: arguments[k] if len(text) <= share else _cut(text, share) for k, text in texts.items()
+    short = {
+        k: arguments[k] if len(text) <= share else cut(text, share) for k, text in texts.items()
     }
-    return cut if _fits(cut) else {"arguments": _cut(as_text(arguments), room)}
+    return short if _fits(short) else {"arguments": cut(as_text(arguments), room)}
 
 
-def _cut(text: str, most: int) -> str:
+def cut(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:most]}… ({len(text) - most:,} more characters)"

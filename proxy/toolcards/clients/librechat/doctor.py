@@ -25,8 +25,8 @@ def problems(file: YamlFile, models: list[str], *, keyed: bool) -> Iterator[Prob
     """`models` are the upstreams', if they are known. `keyed` says that the proxy wants a key."""
     values = file.values
     installation.check_shape(values)
-    if not file.encoding.startswith("utf-8"):
-        yield "FAIL", f"LibreChat cannot read {file.encoding.upper()}. Save the file as UTF-8."
+    if file.is_utf_16:
+        yield "FAIL", "LibreChat cannot read UTF-16. Save the file as UTF-8."
     if not string(values, "version"):
         yield "FAIL", "LibreChat refuses a file that has no version, such as `version: 1.3.12`."
     endpoint = installation.find_endpoint(values)

@@ -4,12 +4,27 @@ from msgspec.structs import replace
 
 from toolcards.clients.inserting import InsertingEncoder
 from toolcards.clients.librechat import calls
+from toolcards.clients.librechat.links import Links
 from toolcards.clients.librechat.load import LibreChatRequest
-from toolcards.jsontext import Json
-from toolcards.model.events import CallDelta, CardUpdate, End, Failure, TextDelta
+from toolcards.clients.librechat.thoughts import Piece, Thoughts, harmless
+from toolcards.jsontext import Json, well_formed
+from toolcards.model.cards import Card
+from toolcards.model.events import (
+    CallDelta,
+    CardUpdate,
+    Citation,
+    End,
+    Event,
+    Failure,
+    FrameRest,
+    Question,
+    TextDelta,
+    TextEnd,
+)
 from toolcards.protocols.encoder import EncoderOptions
 from toolcards.protocols.openai_chat.chunks import chunk
 from toolcards.protocols.openai_chat.encoder import call_entry
+from toolcards.runs.questions import question
 
 
 class RelayEncoder(InsertingEncoder):
@@ -25,36 +40,66 @@ class RelayEncoder(InsertingEncoder):
         self._server = request.server
         self._has_role = False
         self._after_call = False
-        self._cards = 0
+        self._cards: dict[str, Card] = {}
         self._call_indexes: list[int] = []
+        self._thoughts = Thoughts()
+        self._sources, self._files = Links("Sources"), Links("Files")
+
+    @property
+    def holds_text(self) -> bool:
+        """Whether a `TextEnd` would bring more text."""
+        return bool(self._thoughts.held or self._sources or self._files)
+
+    def encode(self, event: Event) -> bytes:
+        return self._last_text() if type(event) is TextEnd else super().encode(event)
 
     def text(self, event: TextDelta) -> bytes:
-        if self._has_role and not self._after_call:
-            return super().text(event)
-        return self._before_text() + super().text(event)
+        pieces = self._thoughts.feed(event.text) if self.options.stream else None
+        if pieces is None:
+            return self._text(event)
+        rest = self.frame_rest(FrameRest(event.frame)) if event.frame else b""
+        return rest + self._pieces(pieces)
+
+    def citation(self, event: Citation) -> bytes:
+        self._sources.add(event.url, event.title)
+        return b""
+
+    def question(self, event: Question) -> bytes:
+        before, page = self._last_text(), self.pages[0]
+        # The fence to close is one that the user sees, which one inside a thought is not.
+        page.resume()
+        asked = question(event.card, "".join(page.pieces))
+        return before + self._pieces([Piece(asked.text + asked.prompt, False)])
 
     def card(self, update: CardUpdate) -> bytes:
+        card = update.card
+        for file in card.attachments:
+            self._files.add(file.url, file.name)
         if not update.new:
             return b""
+        before = self._pieces(self._thoughts.release())
         # Text on each side of a card is rendered apart, so an open fence would swallow the prose.
         closer = self.pages[update.choice].leave_fence()
-        before = self._before_text() + self.insert(closer, update.choice) if closer else b""
-        tool = calls.listed_name(update.card.name)
-        if tool not in self.offered and update.card.id != self.named_card:
+        if closer:
+            before += self._before_text() + self.insert(closer, update.choice)
+        tool = calls.listed_name(card.name)
+        if tool not in self.offered and card.id != self.named_card:
             tool = calls.GENERIC
-        index = self._cards + len(self._call_indexes)
-        call = calls.write_call(update.card, tool, self._server, index)
-        self._cards += 1
+        index = len(self._cards) + len(self._call_indexes)
+        call = calls.write_call(card, tool, self._server, index, self._parent_label(card))
+        self._cards[card.id] = card
         self._after_call = True
         # Without the finish reason in the same chunk, the call waits for the end of the stream.
         return before + self.frame({"tool_calls": [call]}, finish="tool_calls")
 
     def call_delta(self, event: CallDelta) -> bytes:
+        before = b""
         if event.index == len(self._call_indexes):
-            self._call_indexes.append(self._cards + event.index)
+            before = self._pieces(self._thoughts.release())
+            self._call_indexes.append(len(self._cards) + event.index)
         self._after_call = True
         entry = call_entry(replace(event, index=self._call_indexes[event.index]))
-        return self.frame({"tool_calls": [entry]})
+        return before + self.frame({"tool_calls": [entry]})
 
     def amend(self, choice: Json) -> Json:
         choice = super().amend(choice)
@@ -65,11 +110,45 @@ class RelayEncoder(InsertingEncoder):
         has_cut_call = self._call_indexes and End(reason).cut_short
         return "tool_calls" if self._cards and not has_cut_call else super().finish_reason(reason)
 
+    def end(self, end: End) -> bytes:
+        return (b"" if end.failure else self._last_text()) + super().end(end)
+
     def failure(self, failure: Failure) -> bytes:
         return self._role() + super().failure(failure)
 
     def emit(self, whole: Json, frame: bytes | None = None) -> bytes:
         return self._role() + super().emit(whole, frame)
+
+    def _text(self, event: TextDelta) -> bytes:
+        if self._has_role and not self._after_call:
+            return super().text(event)
+        return self._before_text() + super().text(event)
+
+    def _pieces(self, pieces: list[Piece]) -> bytes:
+        frames = []
+        for text, is_thought in pieces:
+            if is_thought:
+                self._after_call = False
+                frames.append(self.frame({"reasoning_content": text}))
+            else:
+                frames += (self._text(TextDelta(part)) for part in harmless(text))
+        return b"".join(frames)
+
+    def _last_text(self) -> bytes:
+        held, page = self._pieces(self._thoughts.release()), self.pages[0]
+        said = "".join(page.pieces)
+        if not (lists := self._files.take(said) + self._sources.take(said)):
+            return held
+        closer = page.leave_fence()
+        page.resume()
+        return held + self._pieces([Piece(well_formed(closer + lists), False)])
+
+    def _parent_label(self, card: Card) -> str:
+        parent = self._cards.get(card.parent or "")
+        if not parent:
+            return ""
+        summary = parent.display(self.options.styles).summary
+        return summary if summary.startswith(parent.name) else f"{parent.name}: {summary}"
 
     def _role(self) -> bytes:
         # Without a role in the first chunk, LibreChat does not take the reply for the assistant's.

@@ -1,9 +1,10 @@
 """LibreChat's request, with every trace of the relay taken out."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from toolcards.clients.librechat import calls
+from toolcards.clients.librechat.titles import asks_for_title
 from toolcards.jsontext import Json, as_input, as_text, member, objects, string, without
 from toolcards.model.cards import INTERRUPTED, is_card_id
 from toolcards.model.request import Incoming, Request, filled
@@ -12,12 +13,10 @@ from toolcards.protocols.openai_chat import load as chat
 from toolcards.protocols.openai_chat.load import text_of
 
 _GENERIC_PREFIX = calls.GENERIC + calls.DELIMITER
-_TITLE_PROMPTS = (
-    "Provide a concise, 5-word-or-less title",
-    "Analyze this conversation and provide",
-)
 # Engine 4 words the follow-up as a user message when it has no tools bound.
 _RETOLD = "[Previous tool interaction]"
+# A result that has images moves to a user message after the results, and leaves this behind.
+_MOVED = "Tool response is included in the next message as a Human message"
 
 
 @dataclass(kw_only=True)
@@ -30,6 +29,13 @@ class LibreChatRequest(Request):
     message_id: str = ""
     # It only reports the relay's results, which the backend has had all along.
     follow_up: bool = False
+    incoming: Incoming | None = None
+
+    def with_messages(self, messages: list[Json]) -> "LibreChatRequest":
+        """`messages` have no trace of the relay either."""
+        assert self.incoming
+        loaded = chat.load_request(self.incoming, {**self.body, "messages": messages})
+        return replace(self, body=loaded.body, raw=None, turns=loaded.turns, repairs=loaded.repairs)
 
 
 def load_request(incoming: Incoming) -> LibreChatRequest:
@@ -45,17 +51,22 @@ def load_request(incoming: Incoming) -> LibreChatRequest:
         if is_card_id(string(call, "id")) or _server(call) in servers
     }
     retold = _retold_calls([*servers, calls.SERVER])
-    messages = [_cleaned(message, card_ids, retold) for message in sent]
+    plain = _without_card_images(sent, card_ids)
+    messages = [_cleaned(message, card_ids, retold) for message in plain]
     cleaned = {**body, "messages": messages} if servers or messages != sent else None
     request = LibreChatRequest(**vars(chat.load_request(incoming, cleaned, card_ids)))
     if servers:
         request.server = servers[0]
         names = (_name(tool).partition(calls.DELIMITER) for tool in tools)
         request.offered = frozenset(name for name, _, server in names if server == request.server)
+        if calls.GENERIC not in request.offered:
+            # An Agent has only some of them. LibreChat still runs any that the relay has listed.
+            request.offered |= frozenset(calls.USUAL_NAMES)
+    request.incoming = incoming
     request.whole_chat = True
     request.message_id = filled(incoming.headers, "x-message-id") or ""
-    request.follow_up = _is_follow_up(sent, card_ids)
-    request.task = not (request.stream or servers) and _asks_for_title(sent)
+    request.follow_up = _is_follow_up(plain, card_ids)
+    request.task = not (request.stream or servers) and asks_for_title(sent)
     return request
 
 
@@ -69,9 +80,9 @@ def _server(tool: Json) -> str:
 
 def _relay_servers(tools: list[Json]) -> list[str]:
     """Another server may have a tool named `tool` too. Then the description tells them apart."""
-    generic = [tool for tool in tools if _name(tool).startswith(_GENERIC_PREFIX) and _server(tool)]
-    certain = [tool for tool in generic if tool["function"].get("description") == calls.DESCRIPTION]
-    return [_server(tool) for tool in certain or generic]
+    certain = [t for t in tools if member(t, "function").get("description") == calls.DESCRIPTION]
+    generic = [tool for tool in tools if _name(tool).startswith(_GENERIC_PREFIX)]
+    return list(dict.fromkeys(filter(None, map(_server, certain or generic))))
 
 
 def _with_tools(body: Json, tools: list[Json]) -> Json:
@@ -92,13 +103,37 @@ def _is_follow_up(messages: list[Json], card_ids: set[str]) -> bool:
     return bool(answered) and card_ids.issuperset(answered)
 
 
-def _asks_for_title(messages: list[Json]) -> bool:
-    """One of LibreChat's own prompts, or a custom one around its summary of the first turn."""
-    if len(messages) > 1:
-        return False
-    text = text_of(messages[0].get("content"))
-    custom = "User: " in text and "\nAI: " in text and "title" in text.lower()
-    return custom or text.startswith(_TITLE_PROMPTS)
+def _without_card_images(messages: list[Json], card_ids: set[str]) -> list[Json]:
+    """Put the cards' moved results back. Those of the user's own tools stay where they are."""
+    kept: list[Json] = []
+    moved: list[int] = []
+    for message in messages:
+        content = message.get("content")
+        if message["role"] == "tool":
+            moved += [len(kept)] if text_of(content) == _MOVED else []
+            kept.append(message)
+            continue
+        of_cards = [at for at in moved if string(kept[at], "tool_call_id") in card_ids]
+        if of_cards and message["role"] == "user" and (groups := _results_in(objects(content))):
+            results = dict(zip(moved, groups, strict=False))
+            for at in of_cards:
+                kept[at] = {**kept[at], "content": text_of(results.pop(at, None))}
+            if rest := [part for group in results.values() for part in group]:
+                kept.append({**message, "content": rest})
+        else:
+            kept.append(message)
+        moved = []
+    return kept
+
+
+def _results_in(parts: list[Json]) -> list[list[Json]]:
+    """Each moved result is its text and then its images."""
+    groups: list[list[Json]] = []
+    for part in parts:
+        if not groups or (part.get("type") == "text" and groups[-1][-1].get("type") != "text"):
+            groups.append([])
+        groups[-1].append(part)
+    return groups
 
 
 def _retold_calls(servers: list[str]) -> re.Pattern[str]:

@@ -9,7 +9,9 @@ from starlette.types import Message, Receive, Scope, Send
 
 from toolcards.clients.librechat import calls
 from toolcards.clients.librechat.names import Names
-from toolcards.clients.librechat.relay import Relay
+from toolcards.clients.librechat.relay import UNKNOWN, Relay
+from toolcards.clients.librechat.results import with_parent
+from toolcards.jsontext import string
 from toolcards.protocols import sse
 from toolcards.server.services import Services
 
@@ -83,7 +85,7 @@ class RelayApp:
 
 def _session_manager(relay: Relay, names: Names) -> "StreamableHTTPSessionManager":
     from mcp import types
-    from mcp.server.lowlevel import Server
+    from mcp.server.lowlevel import NotificationOptions, Server
     from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
@@ -94,13 +96,26 @@ def _session_manager(relay: Relay, names: Names) -> "StreamableHTTPSessionManage
         return types.ListToolsResult(tools=tools)
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-        text = await relay.result((params.arguments or {}).get(calls.ID_KEY))
+        arguments = params.arguments or {}
+        text, images = await relay.result(arguments.get(calls.ID_KEY))
+        unnamed = params.name == calls.GENERIC and text != UNKNOWN
+        if unnamed and await names.has(string(arguments, calls.NAME_KEY)):
+            # From v0.8.8 on LibreChat lists again at this, and the tool's next card has its name.
+            changed = types.ToolListChangedNotification()
+            await context.session.send_notification(changed, context.request_id)
+        if parent := string(arguments, calls.PARENT_KEY):
+            text = with_parent(text, parent)
+        pictures = (types.ImageContent(data=data, mime_type=kind) for kind, data in images)
         return types.CallToolResult(
-            content=[types.TextContent(type="text", text=text)],
+            content=[types.TextContent(type="text", text=text), *pictures],
             is_error=text.startswith(calls.FAILED),
         )
 
-    server: Server[Any] = Server(
+    class ChangingServer(Server[Any]):
+        def create_initialization_options(self, *_: Any, **__: Any) -> Any:
+            return super().create_initialization_options(NotificationOptions(tools_changed=True))
+
+    server = ChangingServer(
         calls.SERVER,
         version=metadata.version("toolcards"),
         on_list_tools=list_tools,

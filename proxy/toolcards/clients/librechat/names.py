@@ -13,7 +13,7 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
-from toolcards.clients.librechat.calls import USUAL_NAMES, listed_name
+from toolcards.clients.librechat.calls import GENERIC, USUAL_NAMES, listed_name
 from toolcards.clients.librechat.relay import Relay
 from toolcards.config.model import Config
 from toolcards.store import facts
@@ -50,6 +50,17 @@ class Names:
         if name in learned or len(learned) < MOST_LEARNED:
             self._saved[name] = now
             self._store.queue.submit(lambda c: facts.put(c, _NAME, name, True, _UNUSED_SECONDS))
+
+    async def has(self, real_name: str) -> bool:
+        """Whether the next listing gives this tool a name of its own."""
+        name = listed_name(real_name)
+        if name in self._given or name in self._saved:
+            return name != GENERIC
+        with suppress(StoreError):
+            return not self._store.problem and bool(
+                await self._store.run(lambda c: facts.get(c, _NAME, name))
+            )
+        return False
 
     async def listing(self) -> list[str]:
         """The answer to `tools/list`."""

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from toolcards.clients.librechat.calls import FAILED, write_result
+from toolcards.clients.librechat.calls import FAILED
+from toolcards.clients.librechat.results import Result, write_result
 from toolcards.clients.librechat.view import LibreChatView
 from toolcards.model.cards import FINAL, Card, is_card_id
 from toolcards.runs.streams import Streams
@@ -68,10 +69,10 @@ class Relay:
         if unasked:
             asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._forget, unasked)
 
-    async def result(self, card_id: object) -> str:
-        """Wait for the text that LibreChat is to show on this card."""
+    async def result(self, card_id: object) -> Result:
+        """Wait for what LibreChat is to show on this card."""
         if not isinstance(card_id, str) or not is_card_id(card_id):
-            return UNKNOWN
+            return Result(UNKNOWN)
         if slot := self._slots.get(card_id):
             slot.asked.set()
             await slot.settled.wait()
@@ -91,7 +92,7 @@ class Relay:
         for card_id in card_ids:
             self._slots.pop(card_id, None)
 
-    async def _stored_result(self, card_id: str) -> str:
+    async def _stored_result(self, card_id: str) -> Result:
         clock, changed, reply_id = asyncio.get_running_loop().time, asyncio.Event(), ""
 
         def hear(reply_ids: Sequence[str] | None) -> None:
@@ -108,7 +109,7 @@ class Relay:
                 except StoreError:
                     missing_since = clock()
                     if clock() - answered_at > _OUTAGE_SECONDS:
-                        return _NO_STORE
+                        return Result(_NO_STORE)
                 else:
                     answered_at = clock()
                     if found and _is_relayed(*found):
@@ -124,9 +125,9 @@ class Relay:
                         if over := reply.state != "open":
                             continue
                     elif clock() - missing_since > ARRIVAL_SECONDS:
-                        return UNKNOWN
+                        return Result(UNKNOWN)
                 if self._streams.overdue.is_set():
-                    return _STOPPED
+                    return Result(_STOPPED)
                 await _set_within(changed, pause)
                 pause = min(pause * 2, _LONGEST_POLL_SECONDS)
 

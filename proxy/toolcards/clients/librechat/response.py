@@ -8,13 +8,15 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from toolcards.clients.librechat import calls
 from toolcards.clients.librechat.encoder import RelayEncoder
 from toolcards.clients.librechat.names import NameLearner, Names
 from toolcards.clients.librechat.relay import Relay
 from toolcards.model.cards import FINAL
-from toolcards.model.events import CardUpdate, End, Event, NeverRan, TextDelta
-from toolcards.protocols.encoder import Encoder
+from toolcards.model.events import CardUpdate, End, Event, NeverRan, Suspended, TextDelta, TextEnd
+from toolcards.protocols.encoder import WAITING, Encoder
 from toolcards.protocols.view import View
 from toolcards.server.http import Http
 from toolcards.server.response import Response
@@ -72,10 +74,16 @@ class RelayResponse(ClaimedResponse):
         return super().send(ready) and not self._delayed
 
     async def drain(self) -> None:
-        await self.flush(hurried=False)
+        await self._send_delayed(hurried=False)
         await super().drain()
 
     async def flush(self, *, hurried: bool) -> None:
+        await self._send_delayed(hurried=hurried)
+        # This has to go before the reply is stored with the text that it showed.
+        if self.encoder.holds_text and not hurried:
+            super().send([TextEnd()])
+
+    async def _send_delayed(self, *, hurried: bool) -> None:
         if self._delayed and self.has_stream:
             await self.open()
         while self._delayed:
@@ -103,6 +111,8 @@ class RelayResponse(ClaimedResponse):
             self._names.learn(card.name)
         if card.state in FINAL or isinstance(update, NeverRan):
             self._relay.settle(card)
+        elif isinstance(update, Suspended):
+            self._relay.settle(replace(card, result=WAITING))
 
     def _unknown_name(self, event: Event) -> str:
         """The name under which this event would show a new card, if LibreChat does not know it."""

@@ -8,20 +8,23 @@ from functools import partial
 
 from starlette.types import ASGIApp
 
+from toolcards.clients.librechat import order
 from toolcards.clients.librechat.claims import Claim, Claims
 from toolcards.clients.librechat.encoder import RelayEncoder
 from toolcards.clients.librechat.load import LibreChatRequest
 from toolcards.clients.librechat.mcp_server import RelayApp
 from toolcards.clients.librechat.names import Names
+from toolcards.clients.librechat.recall import replies_that_called
 from toolcards.clients.librechat.relay import Relay
 from toolcards.clients.librechat.response import ClaimedResponse, RelayResponse
 from toolcards.clients.librechat.view import LibreChatView
 from toolcards.model.events import End, Start
-from toolcards.model.request import Request
+from toolcards.model.request import Request, RequestError
 from toolcards.protocols.encoder import EncoderOptions
 from toolcards.protocols.openai_chat.encoder import ChatEncoder
 from toolcards.runs.recording import may_have_run
-from toolcards.runs.turn import Turn, new_token
+from toolcards.runs.streams import Stream
+from toolcards.runs.turn import Turn, new_token, work_on
 from toolcards.server.chat import ChatRoute
 from toolcards.server.http import Http
 from toolcards.server.response import STREAM_HEADERS, Response
@@ -43,6 +46,8 @@ class LibreChatRoute(ChatRoute):
         self._names = names
         self._claims = Claims(services.store)
         self._advised = False
+        # By reply id, the claims of the turns that have no run yet.
+        self._starting: dict[str, Claim] = {}
 
     async def begin(self, http: Http, request: Request, received: bytes) -> Awaitable[None]:
         assert isinstance(request, LibreChatRequest)
@@ -53,13 +58,38 @@ class LibreChatRoute(ChatRoute):
             log.warning(_NO_RELAY)
         return await super().begin(http, request, received)
 
+    async def start(self, http: Http, turn: Turn, stream: Stream) -> Awaitable[None]:
+        await self._restore_order(turn)
+        try:
+            return await super().start(http, turn, stream)
+        except RequestError:
+            if claim := self._starting.get(turn.reply_id):
+                await self._claims.release(claim)
+            raise
+        finally:
+            self._starting.pop(turn.reply_id, None)
+
+    async def _restore_order(self, turn: Turn) -> None:
+        request = turn.request
+        assert isinstance(request, LibreChatRequest)
+        messages = request.body["messages"]
+        if not (found := order.find_merged(messages)):
+            return
+        ids = [call_id for merged in found for call_id in merged.call_ids]
+        store = self.services.store
+        if stored := await replies_that_called(store, turn.tenant, request.conversation, ids):
+            turn.request = await work_on(
+                turn.received,
+                lambda: request.with_messages(order.in_order(messages, found, stored)),
+            )
+
     async def response(self, http: Http, turn: Turn) -> Response:
         request = turn.request
         assert isinstance(request, LibreChatRequest)
         if request.task:
             return await super().response(http, turn)
-        claim = Claim.of(request, turn.tenant, turn.reply_id)
-        await self._claims.take(claim)
+        claim = await self._claims.take(Claim.of(request, turn.tenant, turn.reply_id))
+        self._starting[turn.reply_id] = claim
         encoder, heartbeat = self.encoder(turn), self.services.config.limits.heartbeat_seconds
         response = (
             RelayResponse(http, self.view, encoder, heartbeat, self._relay, self._names)

@@ -4,7 +4,7 @@ LibreChat draws a card only for a tool that it calls itself. So each card is wri
 the proxy's own MCP server, the relay, whose tools run nothing and wait for the backend's result.
 """
 
-from toolcards.clients.librechat import calls
+from toolcards.clients.librechat import calls, titles
 from toolcards.clients.librechat.encoder import RelayEncoder
 from toolcards.clients.librechat.load import LibreChatRequest, load_request
 from toolcards.clients.markdown import MarkdownEncoder
@@ -27,6 +27,9 @@ class LibreChatView(ChatView):
         if request.server and request.settings.choices == 1:
             return RelayEncoder(request, options)
         return MarkdownEncoder(options)
+
+    def answer_task(self, request: Request) -> str:
+        return titles.answer(request)
 
     def sample_request(self) -> LibreChatRequest:
         return LibreChatRequest(

@@ -5,9 +5,9 @@ Dumping the whole document again would indent it anew and move comments between 
 """
 
 import io
-import json
 import re
 import textwrap
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,6 +18,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
+from toolcards.config.files import decode
 from toolcards.config.model import ConfigError
 from toolcards.jsontext import Json
 
@@ -30,7 +31,7 @@ _COLON = re.compile(r"[ \t]*:?")
 
 class YamlFile(NamedTuple):
     path: Path
-    encoding: str
+    is_utf_16: bool
     text: str
     values: Json
 
@@ -38,24 +39,20 @@ class YamlFile(NamedTuple):
 def read(path: Path) -> YamlFile:
     try:
         data = path.read_bytes()
-        encoding = json.detect_encoding(data)
-        text = re.sub(r"\r+\n?", "\n", data.decode(encoding)).removesuffix("\n") + "\n"
+        text = re.sub(r"\r+\n?", "\n", decode(data, path)).removesuffix("\n") + "\n"
         if pasted := _NO_BREAK_SPACE.search(text):
             line = text.count("\n", 0, pasted.start()) + 1
             raise ConfigError(f"{path}: line {line} has no-break spaces. Make them plain spaces.")
         values = _load(text)
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.") from None
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid YAML: {_problem(error)}.") from None
     if not text.strip():
         raise ConfigError(f"{path} is empty. A shell empties the file that it redirects output to.")
     if not isinstance(values, dict | None):
         raise ConfigError(f"{path} does not hold settings, such as `version: 1.3.12`.")
-    return YamlFile(path, encoding, text, values or {})
+    return YamlFile(path, data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)), text, values or {})
 
 
 def copied(value: Any) -> Any:
