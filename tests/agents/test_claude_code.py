@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.support import wire
-from tests.support.backend import saying
+from tests.support.backend import Head, saying
 
 CARDS = [
     "Adding. ",
@@ -57,10 +57,26 @@ async def test_it_reads_a_reply_with_cards_in_one_request(claude_code, launch, b
     assert b"no such file" in chats(backend)[1].raw
 
 
-@pytest.mark.parametrize("api", ["openai", "anthropic"])
-@pytest.mark.parametrize("kept", [1, 3, -2], ids=["at once", "early", "at the end"])
-async def test_it_makes_one_request_for_a_cut_stream(claude_code, launch, backend, api, kept):
+THINKING = {"type": "thinking", "thinking": "Hm.", "signature": "s"}
+READ = {"type": "tool_use", "id": "toolu_1", "name": "Read", "input": {"file_path": "x"}}
+CUTS = {
+    "chat, before any event": ("openai", [Head()]),
+    "chat, at once": ("openai", [wire.ROLE]),
+    "chat, in text": ("openai", [wire.ROLE, "Half"]),
+    "chat, in reasoning": ("openai", [wire.chunk({"reasoning_content": "Hm"})]),
+    "chat, in a call": ("openai", [wire.native_call("call_1", "Read", '{"file')]),
+    "chat, in a card": ("openai", [wire.ROLE, CARDS[1]]),
+    "chat, after cards": ("openai", with_cards("openai")[:-2]),
+    "messages, at once": ("anthropic", with_cards("anthropic")[:1]),
+    "messages, in thinking": ("anthropic", wire.anthropic_reply(THINKING)[:3]),
+    "messages, in a call": ("anthropic", wire.anthropic_reply(READ)[:3]),
+    "messages, after cards": ("anthropic", with_cards("anthropic")[:-2]),
+}
+
+
+@pytest.mark.parametrize(("api", "script"), CUTS.values(), ids=CUTS)
+async def test_it_makes_one_request_for_a_cut_stream(claude_code, launch, backend, api, script):
     proxy = await launch({"api": api})
-    backend.responder = lambda seen: with_cards(api)[:kept]
+    backend.responder = lambda seen: script
     code, said = await ask(claude_code, proxy, "What is 19 + 23?")
     assert (code, len(chats(backend))) == (1, 1), said

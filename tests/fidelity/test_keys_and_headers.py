@@ -1,6 +1,7 @@
 """The proxy's own key reaches no client, and headers travel as each side needs."""
 
 import json
+import re
 from pathlib import Path
 from urllib.parse import quote
 
@@ -121,6 +122,13 @@ async def test_a_card_has_no_input_delta_which_claude_code_refuses(rig):
     rig.plays(*saying(wire.done(1, "f(a=1)", "r")))
     said = (await post(rig, Way("anthropic", True))).text
     assert ('"input":{"a":1}' in said, "input_json_delta" in said) == (True, False)
+
+
+async def test_a_stream_that_is_cut_at_once_has_a_block_without_which_claude_code_retries(rig):
+    rig = await rig()
+    rig.plays(wire.ROLE)
+    kinds = re.findall("event: (.*)", (await post(rig, Way("anthropic", True))).text)
+    assert kinds == ["message_start", "content_block_start", "content_block_stop", "error"]
 
 
 async def test_a_cut_stream_has_the_one_error_type_that_claude_code_does_not_retry(rig):

@@ -17,6 +17,8 @@ _STOP_OF_FINISH = {
     "tool_calls": "tool_use",
 }
 _EVENT_NAME = re.compile(r"[\w.-]+", re.ASCII)
+# After any other type, Claude Code sends the request again, and its tools would run twice.
+_FINAL_ERROR = "invalid_request_error"
 _DELTA = b"event: content_block_delta\n"
 
 
@@ -38,7 +40,7 @@ class MessagesEncoder(PartsEncoder):
         super().__init__(options)
         # The index of the latest block.
         self.index = -1
-        self.has_cards = False
+        self.has_cards = self._has_whole_block = False
         self._citations: list[Citation] = []
         self._message = None if options.stream else MessageBuilder()
 
@@ -46,6 +48,7 @@ class MessagesEncoder(PartsEncoder):
         if self._message:
             self._message.add(event)
             return b""
+        self._has_whole_block |= event.get("type") == "content_block_stop"
         return named(event)
 
     def document(self) -> Json:
@@ -122,15 +125,18 @@ class MessagesEncoder(PartsEncoder):
         return self.emit(self.ending(finish, end)) + self.emit({"type": "message_stop"})
 
     def write_failure(self, failure: Failure) -> bytes:
-        return self.emit(self.error(failure))
+        error, before = self.error(failure), b""
+        if error["error"]["type"] == _FINAL_ERROR and not self._has_whole_block:
+            # After a stream without one, Claude Code sends the request again unstreamed.
+            before = self.open_part("text") + self.close_part()
+        return before + self.emit(error)
 
     def ending(self, finish: Finish, end: End) -> Json:
         stop = {"stop_reason": _STOP_OF_FINISH[finish], "stop_sequence": None}
         return {"type": "message_delta", "delta": stop, "usage": _usage(self.usage)}
 
     def error(self, failure: Failure) -> Json:
-        # After any other type, Claude Code sends the request again, and its tools would run twice.
-        return error_event("invalid_request_error", failure.code, failure.message)
+        return error_event(_FINAL_ERROR, failure.code, failure.message)
 
     def start_block(self, block: Json) -> bytes:
         self.index += 1
