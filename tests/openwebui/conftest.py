@@ -6,11 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 import pytest_asyncio
+from httpx import URL
 from playwright.async_api import expect
 
 from tests.openwebui.agent import Agent
 from tests.openwebui.page import PATIENCE, Chat
-from tests.openwebui.server import open_webui
+from tests.openwebui.server import KEY, open_webui
 from tests.support.backend import Backend
 from tests.support.browser import chromium
 from tests.support.proxy import in_process
@@ -60,8 +61,38 @@ def params():
     return {}
 
 
+@pytest.fixture
+def upstream():
+    """The settings and key of an upstream, for a test that needs a proxy of its own."""
+    return
+
+
 @pytest_asyncio.fixture(loop_scope="session")
-async def chat(stack, agent, params, model):
+async def connection(stack, upstream, tmp_path):
+    if not upstream:
+        yield None
+        return
+    own, key = upstream
+    settings = {
+        "upstreams": [{"name": "agent", "url": "", **own}],
+        "store": str(tmp_path / "cards.db"),
+        "limits": {"agent_start_seconds": 240},
+    }
+    usual = (await stack.http.get("/openai/config")).json()
+    path = URL(usual["OPENAI_API_BASE_URLS"][0]).path
+    async with in_process(settings, {"TOOLCARDS_CLIENT_KEYS": KEY, "AGENT_KEY": key}) as proxy:
+        await _configure(stack.http, {**usual, "OPENAI_API_BASE_URLS": [proxy.url + path]})
+        yield proxy
+        await _configure(stack.http, usual)
+
+
+async def _configure(http, config):
+    (await http.post("/openai/config/update", json=config)).raise_for_status()
+    (await http.get("/api/models?refresh=true")).raise_for_status()
+
+
+@pytest_asyncio.fixture(loop_scope="session")
+async def chat(stack, agent, params, model, connection):
     settings = {"ui": {"showChangelog": False, "regenerateMenu": False, "params": params}}
     saved = await stack.http.post("/api/v1/users/user/settings/update", json=settings)
     saved.raise_for_status()

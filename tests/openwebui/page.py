@@ -74,6 +74,20 @@ class Chat:
     async def regenerate(self):
         await self.page.get_by_role("button", name="Regenerate", exact=True).last.click()
 
+    async def edit(self, text):
+        """Changes the last message of the user."""
+        await self.page.locator(".edit-user-message-button").last.dispatch_event("click")
+        await self.page.locator('textarea[id^="message-edit-"]').fill(text)
+        await self.page.locator("#confirm-edit-message-button").click()
+
+    def button(self, label):
+        """One in the box that asks for an approval."""
+        box = self.page.locator("section", has_text="Approval needed")
+        return box.locator("button", has=self.page.get_by_text(label, exact=True))
+
+    async def marks(self):
+        return [part[1] for part in await self.read() if isinstance(part, list)]
+
     async def opened(self, number):
         card = self.cards.nth(number)
         await card.get_by_role("button").first.click()

@@ -1,0 +1,80 @@
+"""Real agents in real Open WebUI. They run if TEST_OPENWEBUI_AGENTS is set."""
+
+import json
+import os
+
+import pytest
+from playwright.async_api import expect
+
+from tests.agents import setups
+from tests.openwebui.page import PATIENCE
+from tests.openwebui.server import IN_BROWSER, IS_LEGACY
+from tests.support.proxy import until
+
+WANTED = os.environ.get("TEST_OPENWEBUI_AGENTS") and not IS_LEGACY
+pytestmark = [*IN_BROWSER, pytest.mark.skipif(not WANTED, reason="Set TEST_OPENWEBUI_AGENTS.")]
+
+
+@pytest.fixture(scope="module", params=["hermes", "langgraph", "opencode"])
+def rig(request, tmp_path_factory):
+    with getattr(setups, request.param)(tmp_path_factory.mktemp(request.param)) as running:
+        running.name = request.param
+        yield running
+
+
+@pytest.fixture
+def model(rig):
+    return "hermes-agent" if rig.name == "hermes" else "agent"
+
+
+@pytest.fixture
+def upstream(rig):
+    rig.reset()
+    return {**rig.upstream, "tasks": "local"}, rig.key or ""
+
+
+async def ends_with(chat, text):
+    await expect(chat.reply).to_contain_text(text)
+    await chat.finished()
+
+
+async def test_cards_a_failure_and_an_edit(chat, rig):
+    await chat.say("do:check")
+    await ends_with(chat, "Done.")
+    assert await chat.marks() == ["green", "red"]
+    await expect(await chat.opened(0)).to_contain_text("Oslo: 4 C, rain")
+    await expect(await chat.opened(1)).to_contain_text("unknown city")
+    await chat.screenshot(f"{rig.name}-check")
+
+    await chat.say("The password is swordfish")
+    await ends_with(chat, "Fine.")
+    await chat.edit("do:weather")
+    await ends_with(chat, "Done.")
+    remembered = json.dumps(rig.model.messages)
+    assert ("unknown city" in remembered, "swordfish" in remembered) == (True, False)
+    assert rig.ran == ["get_weather Oslo", "get_weather Atlantis", "get_weather Oslo"]
+
+
+async def test_an_approval(chat, rig):
+    await chat.say("do:send-again")
+    if rig.name == "hermes":  # it cannot ask on this API, and blocks the command
+        await ends_with(chat, "Done.")
+        assert (await chat.marks(), rig.ran) == (["red", "red"], [])
+        await chat.screenshot("hermes-blocked")
+        return
+    await expect(chat.button("Allow")).to_be_visible()
+    assert rig.ran == []
+    await chat.screenshot(f"{rig.name}-asked")
+    await chat.button("Allow").click()
+    await expect(chat.reply).to_contain_text("Again.")
+    await chat.button("Refuse").click()
+    await chat.finished()
+    await chat.read()
+    await expect(chat.cards.last).to_contain_text("Denied")
+    await chat.screenshot(f"{rig.name}-answered")
+    await chat.say("Thanks")
+    await ends_with(chat, "Fine.")
+    await until(lambda: "Thanks" in json.dumps(rig.model.messages), PATIENCE)
+    assert rig.ran == ["send sam"]
+    said = [text for role, text in rig.model.transcript if role == "user"]
+    assert said == ["do:send-again", "Thanks"]
