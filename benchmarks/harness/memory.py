@@ -1,5 +1,6 @@
 """Memory per idle stream, after a short request and after a long history."""
 
+import asyncio
 from collections.abc import Callable
 from statistics import median
 
@@ -14,6 +15,7 @@ MIB = 1024 * 1024
 # Each round starts a process, and the rounds hardly differ.
 _MOST_ROUNDS = 3
 _WARM_UP_REQUESTS = 50
+_REST_SECONDS = 1.5
 _HISTORY_TURNS = 200
 _HISTORY_BYTES = MIB // 2
 
@@ -65,18 +67,22 @@ async def _compare(
     return median(each[TOOLCARDS])
 
 
+async def _at_rest(proxy: Proxy) -> int:
+    await load.settled(proxy.stopwatch())
+    await asyncio.sleep(_REST_SECONDS)
+    return proxy.resident()
+
+
 async def _round(
     rig: Rig, proxy: Proxy, count: int, script: Callable[[], Script]
 ) -> tuple[int, int]:
     warm_up = (script() for _ in range(_WARM_UP_REQUESTS))
     await load.ask_all(rig.backend, proxy, warm_up, 2)
-    await load.settled(proxy.stopwatch())
-    before = proxy.resident()
+    before = await _at_rest(proxy)
     streams = await load.open_streams(rig.backend, proxy, (script() for _ in range(count)))
     # Each stream has said a little, and now waits for its tool.
     await load.pace(streams, 3, load.SECOND // 5000)
-    await load.settled(proxy.stopwatch())
-    after = proxy.resident()
+    after = await _at_rest(proxy)
     await load.end_streams(streams, apart=0)
     for stream in streams:
         stream.client.check()

@@ -19,6 +19,7 @@ from toolcards.config.keys import Keys
 from toolcards.config.model import Config, ConfigError
 from toolcards.process.app import open_app
 from toolcards.process.descriptors import claim_descriptors
+from toolcards.process.heap import trim_continually
 from toolcards.server.client_socket import ClientSocket, SocketRules
 from toolcards.server.services import Services
 
@@ -139,8 +140,10 @@ async def serve(
         gc.freeze()  # what is loaded by now lives for good, and need not be searched again
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
         sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
+        trimming = asyncio.create_task(trim_continually())
         ready()
         await stop.asked.wait()
+        trimming.cancel()
         # The port stays open meanwhile: replies that are under way still need the relay.
         if len(streams):
             seconds = config.limits.drain_seconds

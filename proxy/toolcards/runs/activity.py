@@ -9,6 +9,7 @@ from toolcards.model.turns import Change
 
 _REBUILDS_KEPT = 50
 _REBUILD_BYTES_KEPT = 32 * 1024 * 1024
+_LARGEST_REBUILD = _REBUILD_BYTES_KEPT // 4
 _REFUSALS_KEPT = 100
 _FIELD_CHARS = 500
 
@@ -21,6 +22,10 @@ class RebuildReport:
     changes: list[Change]
     received: bytes
     sent: bytes
+
+    @property
+    def size(self) -> int:
+        return len(self.received) + (0 if self.sent is self.received else len(self.sent))
 
 
 class Refusal(NamedTuple):
@@ -41,11 +46,13 @@ class Activity:
         self._rebuild_bytes = 0
 
     def note_rebuild(self, report: RebuildReport) -> None:
+        if report.size > _LARGEST_REBUILD:
+            return
         self.rebuilds[report.reply_id] = report
-        self._rebuild_bytes += len(report.received) + len(report.sent)
+        self._rebuild_bytes += report.size
         while len(self.rebuilds) > _REBUILDS_KEPT or self._rebuild_bytes > _REBUILD_BYTES_KEPT:
             _, oldest = self.rebuilds.popitem(last=False)
-            self._rebuild_bytes -= len(oldest.received) + len(oldest.sent)
+            self._rebuild_bytes -= oldest.size
 
     def note_refusal(self, status: int, code: str, message: str, path: str, model: str) -> None:
         refusal = Refusal(
