@@ -8,14 +8,12 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from benchmarks.differential import recordings, responses
-from benchmarks.differential.compare import losses
+from benchmarks.differential.compare import OWN_VIEW, losses
 from tests.fidelity.views import WAYS, Clients, Reading, Way, request_for
 from tests.support import wire
 from tests.support.backend import Backend, Head, saying
 from tests.support.proxy import in_process
 from toolcards.protocols.registry import APIS
-
-_OWN_VIEW = {"openai": "cards", "anthropic": "anthropic"}
 
 
 async def check_reply(reply, backend, direct, proxied):
@@ -27,7 +25,7 @@ async def check_reply(reply, backend, direct, proxied):
         wanted = await responses.read(backend.url, stream=stream)
     else:
         try:
-            wanted = await direct.ask(Way(_OWN_VIEW[reply.api], stream))
+            wanted = await direct.ask(Way(OWN_VIEW[reply.api], stream))
         except ValueError as error:  # the SDK finds the reply broken, and so must each view
             wanted = Reading(error=str(error))
     tools = {name for name, _ in wanted.calls}
@@ -38,7 +36,7 @@ async def check_request(request, backend, direct, proxied):
     """The fields that differ between what the SDK sends and what the upstream gets."""
     script = saying("OK") if request.api == "openai" else wire.anthropic_reply()
     backend.responder = lambda seen: script
-    way = Way(_OWN_VIEW[request.api], True)
+    way = Way(OWN_VIEW[request.api], True)
     (path, _), bodies = request_for(way, []), []
     for clients in (direct, proxied):
         backend.requests.clear()

@@ -1,39 +1,48 @@
 """What a client lost, against what the SDK read straight from the backend."""
 
+from urllib.parse import unquote
+
 from tests.fidelity.views import Way
+
+OWN_VIEW = {"openai": "cards", "anthropic": "anthropic"}
 
 
 def losses(direct, seen, way: Way, api):
     """Each difference, as (what, the direct value, the value through the view)."""
     if direct.error or seen.error:
         return [] if direct.error and seen.error else [("error", direct.error, seen.error)]
-    # These views write cards into the text.
-    in_text = way.view in ("markdown", "tags") or way == Way("openwebui", False)
-    text_may_grow = bool(direct.cards) and way.api == "openai" and way.view != "cards"
+    cards_in_text = way.view in ("markdown", "tags") or way == Way("openwebui", False)
+    adds_text = way.api == "openai" and way.view != "cards" and (direct.cards or direct.sources)
     checks = {
-        "text": _holds(seen.text, direct.text) if text_may_grow else seen.text == direct.text,
+        "text": _holds(seen.text, direct.text) if adds_text else seen.text == direct.text,
         # LibreChat needs a blank of reasoning after a card, and summaries are kept apart by lines.
         "reasoning": seen.reasoning.split() == direct.reasoning.split()
         or (api == "responses" and _letters(seen.reasoning) == _letters(direct.reasoning)),
         "calls": seen.calls == direct.calls,
         "cards": all(name in seen.text for name in direct.cards)
-        if in_text
+        if cards_in_text
         else len(seen.cards) >= len(direct.cards),
-        "sources": set(direct.sources) <= set(seen.sources),
+        "sources": all(url in seen.sources or _links(seen.text, url) for url in direct.sources),
         "usage": direct.usage in (None, seen.usage),
         # AG-UI has no reason for an ending, and a card is a call in LibreChat.
         "finish": way.view == "ag-ui"
         or (way.view == "librechat" and bool(seen.cards))
         or _finish(seen) == _finish(direct),
     }
-    if way.api == api and direct.document and seen.document:
+    if way.view == OWN_VIEW.get(api) and direct.document and seen.document:
         checks["document"] = _covers(seen.document, direct.document)
     return [(k, getattr(direct, k), getattr(seen, k)) for k, same in checks.items() if not same]
 
 
 def _finish(reading):
-    """Some backends say `stop` after a call."""
+    """Some backends say `stop` after a call, and only Anthropic has a word for a pause."""
+    if reading.finish == "pause_turn":
+        return "length"
     return "tool_calls" if reading.calls and reading.finish == "stop" else reading.finish
+
+
+def _links(text, url):
+    return unquote(url) in unquote(text)
 
 
 def _letters(text):

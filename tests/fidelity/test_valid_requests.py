@@ -119,6 +119,15 @@ async def test_unsigned_thinking_goes_to_no_other_upstream(rig):
         ([user("Hi"), {"role": "system", "content": [], "output_config": {"effort": "low"}}], {}),
         ([user("Hi"), {"role": "system", "content": "Be brief."}], {"system": "Be kind."}),
         ([RESULT], {"thread": {"type": "continue", "previous_message_id": "msg_0"}}),
+        (
+            [
+                user("Hi"),
+                assistant([words("A"), USE]),
+                assistant([{**USE, "id": "toolu_2"}]),
+                user([*RESULT["content"], {"type": "tool_result", "tool_use_id": "toolu_2"}]),
+            ],
+            {},
+        ),
         ([user("A"), user("B"), assistant("C"), assistant("D")], {}),
         ([user([{"type": "novel", "a": 1}]), assistant([{"type": "novel"}]), user("B")], {"x": 1}),
         (
@@ -131,6 +140,20 @@ async def test_valid_messages_requests(rig, messages, settings):
     rig = await rig("anthropic")
     rig.plays(*message())
     await arrives_unchanged(rig, messages, **settings)
+
+
+@pytest.mark.parametrize(
+    ("model", "said"),
+    [
+        ("mistral-large", [user("Hi"), assistant([words("A")], tool_calls=[]), user("More")]),
+        ("google/gemini-2.5-flash", loop("x" * 50)),
+    ],
+)
+async def test_what_only_some_models_refuse_is_repaired_only_for_the_others(rig, model, said):
+    rig = await rig()
+    for way in ways("openai"):
+        assert (await rig.sent(way, said, model=model))["messages"] == said
+        assert (await rig.sent(way, said, model="gpt-4o"))["messages"] != said
 
 
 async def test_a_repair_leaves_the_other_messages_as_they_were(rig):

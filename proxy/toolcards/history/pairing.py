@@ -8,12 +8,23 @@ from toolcards.model.turns import Answer, Call, Change, Message, Result, Text, T
 _Waiting = defaultdict[str, list[tuple[Answer, deque[Call]]]]
 
 
-def pair(items: list[Turn | Result], repairs: list[Change]) -> list[Turn]:
-    """Give each result to the latest message that still waits for its id."""
+def pair(
+    items: list[Turn | Result], repairs: list[Change], *, joins_answers: bool = False
+) -> list[Turn]:
+    """Give each result to the latest message that still waits for its id.
+
+    With `joins_answers`, the API takes assistant messages in a row for one.
+    """
     turns: list[Turn] = []
+    # The identities of the messages whose results are in their place if they come now.
+    due: set[int] = set()
     waiting: _Waiting = defaultdict(list)
-    for item in items:
+    for at, item in enumerate(items):
         if not isinstance(item, Result):
+            only_calls = isinstance(item, Answer) and item.parts and item.parts == item.calls
+            if not (joins_answers and only_calls and at and isinstance(items[at - 1], Answer)):
+                due.clear()
+            due.add(id(item))
             turns.append(item)
             if isinstance(item, Answer):
                 _wait_for_results(item, waiting)
@@ -22,12 +33,13 @@ def pair(items: list[Turn | Result], repairs: list[Change]) -> list[Turn]:
             calls.popleft().result = item
             if not calls:
                 askers.pop()
-            if answer is not turns[-1]:
+            if id(answer) not in due:
                 note = f"Moved a result next to {item.call_id}."
                 repairs.append(Change("misplaced_result", note))
         else:
             repairs.append(Change("orphan_result", f"Made text of the result of {item.call_id}."))
             turns.append(_orphan(item))
+            due.clear()
     return turns
 
 

@@ -101,8 +101,9 @@ class Rebuild:
         entries, asked = fold(list(self._entries(recalled)))
         last = next((entry for entry in reversed(entries) if isinstance(entry.turn, Answer)), None)
         turns = [entry.turn for entry in entries]
+        declared = {tool.name for tool in request.tools}
         history = History(
-            make_steps(turns, self._rules, changes, {tool.name for tool in request.tools}),
+            make_steps(turns, self._rules, changes, declared, request.model),
             changes,
             prompt,
             request.conversation or recalled.conversation,

@@ -38,13 +38,19 @@ class Rules:
     # Whether such a block holds fields of the message, and is no part of its content.
     blocks_are_fields: bool = False
     longest_name: int = _LONGEST_NAME
+    # Whether the model of this name takes the client's ids whatever `valid_id` says.
+    takes_any_id: Callable[[str], bool] = lambda model: False
 
 
 def make_steps(
-    turns: list[Turn], rules: Rules, log: list[Change], declared: Container[str] = ()
+    turns: list[Turn],
+    rules: Rules,
+    log: list[Change],
+    declared: Container[str] = (),
+    model: str = "",
 ) -> list[Turn]:
     """`declared` holds the names of the request's tools."""
-    repairer = _Repairer(rules, log, declared)
+    repairer = _Repairer(rules, log, declared, any_id=rules.takes_any_id(model))
     whole = _whole_provider_calls(turns) if rules.takes_call_blocks else set()
     steps: list[Turn] = []
     for turn in turns:
@@ -179,7 +185,10 @@ def _is_blank(part: Part | None) -> bool:
 class _Repairer:
     """Ids are handed out in order, so a step never changes when the conversation grows."""
 
-    def __init__(self, rules: Rules, log: list[Change], declared: Container[str]) -> None:
+    def __init__(
+        self, rules: Rules, log: list[Change], declared: Container[str], *, any_id: bool
+    ) -> None:
+        self._any_id = any_id
         self._rules = rules
         self._declared = declared
         self._log = log
@@ -202,9 +211,9 @@ class _Repairer:
         if name != call.name and is_function and not (call.name and call.name in self._declared):
             self._note(call, Change("name", f"Renamed the tool of {label} to {name}."))
             call.name = name
-        issued = by_client and call.id and (own or (own is None and _SIGNED_ID in call.id))
+        taken = self._any_id or own or (own is None and _SIGNED_ID in call.id)
         valid = self._rules.valid_id.fullmatch(call.id) or (
-            issued and self._rules.valid_id is not SHORT_ID
+            by_client and call.id and taken and self._rules.valid_id is not SHORT_ID
         )
         if call.id in self._used or not valid:
             call.id = self._new_id(call)

@@ -16,6 +16,8 @@ ModelRule = Literal[
     "effort_up_to_high",
     "one_system_message",
     "no_user_after_tool",
+    "empty_tool_calls",
+    "long_ids",
     "unsigned_thinking",
 ]
 
@@ -29,8 +31,9 @@ _MODELS: dict[str, tuple[ModelRule, ...]] = {
     r"gpt-[34]": ("no_reasoning_effort",),
     r"(?:^|[/.:])o\d|gpt-5(?!\.[2-9])|gpt-oss|gemini|grok": ("effort_up_to_high",),
     r"qwen": ("one_system_message",),
-    r"(?:mi[sx]|minis|codes|devs|magis|pix|vox)tral": ("no_user_after_tool",),
-    r"deepseek|kimi|glm|minimax|qwen|gpt-oss": ("unsigned_thinking",),
+    r"(?:mi[sx]|minis|codes|devs|magis|pix|vox)tral": ("no_user_after_tool", "empty_tool_calls"),
+    r"deepseek|kimi|glm|minimax|qwen|gpt-oss": ("unsigned_thinking", "long_ids"),
+    r"gemini|gemma|grok|llama": ("long_ids",),
 }
 
 

@@ -44,7 +44,7 @@ def load_request(incoming: Incoming) -> Request:
         raw=incoming.raw,
         model=model_in_body(incoming),
         stream=wants_stream(body),
-        turns=pair(items, repairs),
+        turns=pair(items, repairs, joins_answers=True),
         repairs=repairs,
         keeps_blocks=True,
         tools=list(map(_tool, objects(body.get("tools")))),

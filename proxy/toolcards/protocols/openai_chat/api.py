@@ -1,9 +1,11 @@
 """Chat completions as an upstream's API."""
 
 import re
+from dataclasses import replace
 
 from toolcards.history.memory import hash_of
 from toolcards.history.rebuild import History
+from toolcards.history.steps import Rules
 from toolcards.jsontext import Json, integer, member, objects, present
 from toolcards.model.request import Request, Tool, bad_request
 from toolcards.model.session import Session
@@ -27,6 +29,7 @@ from toolcards.protocols.openai_chat.dump import (
     move_media,
     place_system,
 )
+from toolcards.protocols.openai_chat.load import NO_CALLS
 from toolcards.protocols.upstream import Upstream
 
 _MARKS = re.compile(
@@ -47,6 +50,12 @@ class ChatApi(HttpApi):
     blocks_are_fields = True
     forwarded_headers = ("openai-beta",)
 
+    def rules(self, upstream: Upstream) -> Rules:
+        def takes_any_id(model: str) -> bool:
+            return "long_ids" in upstream.rules_for(model)
+
+        return replace(super().rules(upstream), takes_any_id=takes_any_id)
+
     def dump_request(
         self, request: Request, history: History, upstream: Upstream, session: Session
     ) -> Outgoing:
@@ -57,6 +66,9 @@ class ChatApi(HttpApi):
             steps = move_media(steps, history.changes)
         if upstream.short_ids or "no_user_after_tool" in rules:
             steps = add_bridges(steps, history.changes)
+        if "empty_tool_calls" in rules and set(history.changes) == {NO_CALLS} and own:
+            request = replace(request, repairs=[])  # Mistral's own SDK sends them
+            history.changes.clear()
         if not is_unchanged(request, steps, NAME):
             body["messages"] = dump_messages(steps, own=own)
         if undeclared := undeclared_tools(request, history, upstream):

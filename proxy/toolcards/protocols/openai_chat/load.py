@@ -33,6 +33,7 @@ from toolcards.protocols.attachments import data_url
 from toolcards.protocols.fields import checked_messages, model_in_body, wants_stream
 from toolcards.protocols.openai_chat import NAME
 
+NO_CALLS = Change("empty", "Removed `tool_calls` that held no call.")
 _UNTRANSLATABLE = ("audio", "functions", "logprobs", "moderation", "web_search_options")
 
 
@@ -133,7 +134,7 @@ def _item(message: Json, card_ids: Collection[str], repairs: list[Change]) -> Tu
         return Message(message["role"], _content(content), original=message)
     calls = objects(message.get("tool_calls"))
     if message.get("tool_calls") is not None and (not calls or calls != message["tool_calls"]):
-        repairs.append(Change("empty", "Removed `tool_calls` that held no call."))
+        repairs.append(NO_CALLS)
     if content is None and not (calls or message.get("function_call") or message.get("audio")):
         repairs.append(Change("empty", "Gave an assistant message the content that it must have."))
     return Answer(
