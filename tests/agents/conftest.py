@@ -4,6 +4,7 @@ A test that uses one is marked `external`, and with the program's name for `.ci/
 To run a test on several, parametrize `agent` with their names and `indirect=True`.
 """
 
+import os
 from contextlib import ExitStack
 from functools import cache
 
@@ -74,14 +75,17 @@ def agent(request):
 
 
 @pytest.fixture
-def connect(launch):
+def connect(launch, monkeypatch):
     """Starts a proxy in front of an agent, and gives a chat with it."""
+    # A child inherits the proxy's variables, and is to get only those of its set-up.
+    for name in set(os.environ) - {"PATH", "PYTEST_CURRENT_TEST"}:
+        monkeypatch.delenv(name)
 
-    async def start(rig, model="agent", **upstream):
+    async def start(rig, model=None, **upstream):
         environ = {"TOOLCARDS_CLIENT_KEYS": KEY, "AGENT_KEY": rig.key or ""}
         upstream = {"url": "", **rig.upstream, **upstream}
         proxy = await launch(upstream, environ, limits={"agent_start_seconds": 240})
         proxy.http.timeout = 300
-        return Chat(proxy, model)
+        return Chat(proxy, model or rig.model_name)
 
     return start

@@ -30,7 +30,7 @@ class Rig:
         self.home, self.cwd = folder / "home", folder / "project"
         self.home.mkdir()
         self.cwd.mkdir()
-        self.command, self.key = [], None
+        self.command, self.key, self.model_name = [], None, "agent"
         self.env = {"HOME": str(self.home), "PATH": os.environ["PATH"], "DO_NOT_TRACK": "1"}
         tool = self.cwd / "tool"
         tool.write_text(f"#!{sys.executable}\n{(APPS / 'tools.py').read_text()}")

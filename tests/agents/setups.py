@@ -31,7 +31,7 @@ def in_shell(shell, subagent=None):
 def hermes(folder):
     with running_model(in_shell("terminal")) as model:
         rig = Server(model, folder, "responses", "/v1")
-        rig.key = secrets.token_hex(24)
+        rig.key, rig.model_name = secrets.token_hex(24), "hermes-agent"
         provider = {"provider": "custom", "default": "scripted", "base_url": model.url}
         config = {
             "model": {

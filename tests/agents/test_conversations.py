@@ -1,5 +1,7 @@
 """Each real agent through the proxy, judged by what its model received and what its tools did."""
 
+import re
+
 import pytest
 
 from tests.support.chat import states
@@ -8,8 +10,10 @@ from toolcards.store import schema
 
 SERVERS = ["hermes", "pydantic_ai", "agno", "langgraph", "langgraph_agui"]
 every_agent = pytest.mark.parametrize("agent", [*SERVERS, "opencode", "claude_acp"], indirect=True)
-PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42m"
+PIXEL = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42m"
     "P8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
 
 
 def received(agent):
@@ -43,17 +47,16 @@ async def test_turns_stop_edit_and_restart(agent, connect):
     await chat.restart(lambda: connect(agent))
     await chat.say("charlie do:plain")
     assert "tool" in dict(agent.model.transcript)
-    # Hermes itself repeats its history along a chain of responses.
-    assert all(text in received(agent) for text in (*earlier, "charlie"))
+    assert_once_each(agent, *earlier, "charlie")
 
     await chat.edit("delta do:plain")
-    assert all(text in received(agent) for text in (*earlier, "delta"))
+    assert_once_each(agent, *earlier, "delta")
     assert "charlie" not in received(agent)
 
     await chat.stop("echo do:slow", lambda: "wait" in agent.ran)
     assert rows(chat.proxy.store, schema.cards)[-1]["state"] == "interrupted"
     assert (await chat.say("foxtrot do:plain")).text == "Fine."
-    assert all(text in received(agent) for text in (*earlier, "delta", "echo", "foxtrot"))
+    assert_once_each(agent, *earlier, "delta", "echo", "foxtrot")
     assert "charlie" not in received(agent)
     assert agent.ran == ["get_weather Oslo", "get_weather Atlantis", "wait"]
 
@@ -81,4 +84,5 @@ async def test_an_image_reaches_the_model(agent, connect):
 @every_agent
 async def test_a_failing_model_is_reported(agent, connect):
     response = await (await connect(agent)).post("do:error")
-    assert "The scripted model refuses." in response.text
+    # LangGraph's server gives only the exception's name.
+    assert re.search("The scripted model refuses|OpenAIInvalidRequestError", response.text)

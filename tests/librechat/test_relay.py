@@ -30,7 +30,7 @@ from tests.support.stores import rows
 from tests.support.wire import done, start
 from toolcards.clients.librechat import relay
 from toolcards.clients.librechat import response as relay_stream
-from toolcards.model.cards import INTERRUPTED, NOT_RUN
+from toolcards.model.cards import INTERRUPTED, NO_RESULT, NOT_RUN
 from toolcards.store import schema
 
 
@@ -193,7 +193,7 @@ async def test_an_error_frame_waits_until_librechat_has_called_for_the_results(
                 )
                 for status in ("running", "completed")
             ],
-            "",
+            NO_RESULT,
         ),
         ([done(1, "add(a=\ud83d)", "half \ud83d")], "half \ufffd"),
     ],

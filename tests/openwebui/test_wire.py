@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.openwebui.agent import PICTURE, call, cited
 from tests.support import pure, wire
 from toolcards.clients.labels import UNDER
-from toolcards.model.cards import INTERRUPTED, NOT_RUN
+from toolcards.model.cards import INTERRUPTED, NO_RESULT, NOT_RUN
 
 RECORDED = wire.DATA / "recordings/openwebui"
 PENDING = '<tool>{"id": "p", "name": "plan"}</tool>'
@@ -91,7 +91,7 @@ def test_failures_are_marked_and_results_are_not_escaped():
         ('<tool>{"name": "ls", "status": "success", "result": "a"}</tool>', "a"),
         ("<tool>\nname: ls\nargs: {}\nstatus: success\n</tool>", ""),
         ('<details type="tool_calls" done="true" id="1" name="ls" result="a"></details>', "a"),
-        (wire.frame({"tool": "ls", "label": "."}, "hermes.tool.progress"), ""),
+        (wire.frame({"tool": "ls", "label": "."}, "hermes.tool.progress"), NO_RESULT),
     ],
 )
 def test_a_card_that_arrives_finished(step, result):

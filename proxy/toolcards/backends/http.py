@@ -4,7 +4,7 @@ import asyncio
 import errno
 import re
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 
 import aiohttp
 from yarl import URL
@@ -14,6 +14,7 @@ from toolcards.backends.backend import Backend, Listing, SessionLostError, Sink
 from toolcards.backends.connection import BrokenResponseError, ClosedError, Connection
 from toolcards.backends.dialer import Dialer, refused_by_proxy
 from toolcards.backends.pool import Pool, UnreachableError
+from toolcards.backends.release import ReleaseTimer
 from toolcards.backends.scrubber import Scrubber
 from toolcards.model.caller import Caller
 from toolcards.model.events import ErrorResponse, Failure
@@ -77,6 +78,8 @@ class HttpBackend(Backend):
         )
 
     async def run(self, outgoing: Outgoing, caller: Caller, sink: Sink) -> None:
+        while outgoing.then:
+            outgoing = outgoing.then(await self._prepare(outgoing, caller))
         options = DecoderOptions(self._grammar, self._limits.frame_bytes, outgoing.expected)
         decoder, connection, failure = self.api.decoder(options), None, None
         try:
@@ -191,6 +194,12 @@ class HttpBackend(Backend):
             headers.update(self.api.key_headers(caller, self._key))
         return headers
 
+    async def _prepare(self, outgoing: Outgoing, caller: Caller) -> bytes:
+        with suppress(aiohttp.ClientError):
+            async with self.request(outgoing, caller) as response:
+                return await read_some(response, self._limits.frame_bytes) if response.ok else b""
+        return b""
+
     async def _post(self, connection: Connection, outgoing: Outgoing, caller: Caller) -> None:
         headers = {
             **self._headers(caller),
@@ -216,16 +225,24 @@ class HttpBackend(Backend):
         if status >= 300:
             return invalid(f"a redirect ({status}), which is not followed. Check its URL")
         sink.accepted(self.returned(connection.headers))
+        decoder.read_headers(connection.headers)
         send, feed, scrubber = sink.send, decoder.feed, self.scrubber.stream()
+        timer = ReleaseTimer(decoder, sink)
 
         def take(data: bytes) -> bool:
-            return send(feed(scrubber.feed(data) if scrubber else data))
+            flowing = send(feed(scrubber.feed(data) if scrubber else data))
+            if decoder.holding:
+                timer.restart()
+            return flowing
 
         paused = not send(decoder.open(kind))
         while not decoder.ended:
             if paused:
+                timer.stop()
                 await sink.drain()
+                timer.restart()
             if not (paused := await connection.pump(take)):
+                decoder.body_ended = True
                 break
         if scrubber and scrubber.held:
             send(feed(scrubber.held))

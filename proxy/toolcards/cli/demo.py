@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from toolcards.cli import options
 from toolcards.config.keys import read_keys
-from toolcards.protocols.upstream import Upstream
 
 _WELCOME = """
 Toolcards is running, with a backend that replays recorded replies.
@@ -26,7 +25,7 @@ Press Ctrl+C to stop."""  # noqa: E501
 
 def demo(port: options.Port = None, host: options.Host = None, store: options.Store = None) -> None:
     """Run the proxy and its viewer on recorded replies. No backend or key is needed."""
-    from toolcards.demo import backend  # slow to import, and most commands do without
+    from toolcards.demo import approval, backend  # slow to import, and most commands do without
     from toolcards.process import serve as server
     from toolcards.telemetry.logs import configure_logging
 
@@ -35,13 +34,13 @@ def demo(port: options.Port = None, host: options.Host = None, store: options.St
     listener, inner = server.bind(given.host, given.port), server.bind("127.0.0.1", 0)
 
     def ready() -> None:
-        models = ", ".join(backend.recordings())
+        models = ", ".join((*backend.recordings(), approval.MODEL))
         print(_WELCOME.format(address=server.address_of(listener), models=models), flush=True)
 
     async def main(scratch: str) -> None:
         settings = replace(
             given,
-            upstreams=(Upstream(name="demo", url=f"{server.address_of(inner)}/v1"),),
+            upstreams=backend.upstreams(server.address_of(inner)),
             store=given.store or str(Path(scratch, "demo.db")),
             default_model=backend.DEFAULT_MODEL,
             task_model=backend.TASK_MODEL,

@@ -11,9 +11,11 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from toolcards.demo import approval
 from toolcards.jsontext import Json, load_object, member, objects, string
 from toolcards.protocols import sse
 from toolcards.protocols.openai_chat.chunks import chunk, new_envelope
+from toolcards.protocols.upstream import Upstream
 from toolcards.protocols.view import error_body
 
 DEFAULT_MODEL = "coding"
@@ -31,6 +33,14 @@ def recordings() -> dict[str, list[Json]]:
     folder = files(__package__) / "recordings"
     found = {f.name.removesuffix(".sse"): sse.objects_in(f.read_bytes()) for f in folder.iterdir()}
     return dict(sorted(found.items(), key=lambda item: (item[0] != DEFAULT_MODEL, item[0])))
+
+
+def upstreams(origin: str) -> tuple[Upstream, ...]:
+    """The settings for a demo backend at this address."""
+    return (
+        Upstream(name="demo", url=f"{origin}/v1"),
+        Upstream(name="demo agent", url=f"{origin}/agent", api="ag-ui", models=(approval.MODEL,)),
+    )
 
 
 def _pause_before(whole: Json) -> float:
@@ -61,10 +71,24 @@ def demo_backend(pace: float = 1.0) -> Starlette:
             return JSONResponse(error_body("model_not_found", message), 404)
         return StreamingResponse(replay(model), media_type="text/event-stream")
 
+    async def play(run: Json) -> AsyncIterator[bytes]:
+        for event in approval.events(run):
+            is_result = event["type"] == "TOOL_CALL_RESULT"
+            await asyncio.sleep((_RESULT_SECONDS if is_result else _WORD_SECONDS) * pace)
+            yield sse.encode(event)
+
+    async def agent(request: Request) -> Response:
+        run = load_object(await request.body()) or {}
+        return StreamingResponse(play(run), media_type="text/event-stream")
+
     async def listing(request: Request) -> Response:
         data = [{"id": m, "object": "model", "created": 0, "owned_by": "demo"} for m in models]
         return JSONResponse({"object": "list", "data": data})
 
     return Starlette(
-        routes=[Route("/v1/chat/completions", chat, methods=["POST"]), Route("/v1/models", listing)]
+        routes=[
+            Route("/v1/chat/completions", chat, methods=["POST"]),
+            Route("/v1/models", listing),
+            Route("/agent", agent, methods=["POST"]),
+        ]
     )

@@ -54,7 +54,8 @@ class History:
             if card.runner == "backend"
         ]
         blocks = [(kept, rules.load_block(kept.block)) for kept in reply.blocks]
-        turns, answer = self.turns or self.steps, Answer(weave(reply.text, cards, blocks))
+        turns = self.turns or self.steps
+        answer = Answer(weave(reply.text, cards, blocks), handle=reply.handle)
         if self.decisions and isinstance(paused := turns[-1], Answer):
             turns, answer = turns[:-1], joined(paused, answer)
         turns = [*turns, answer]

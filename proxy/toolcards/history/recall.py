@@ -158,6 +158,7 @@ class Recaller:
         if not (stored and stored.upstream):
             return answer
         answer.own = stored.upstream == self._rules.upstream
+        answer.handle = stored.handle if answer.own else {}
         if answer.own and self._rules.blocks_are_fields:
             kept = (one.block for one in stored.blocks if one.api == self._rules.api)
             sent = answer.extra if self._protocol == self._rules.api else {}

@@ -64,7 +64,7 @@ def make_steps(
             step = Answer(
                 [repairer.repair(p, turn.own) if isinstance(p, Call) else p for p in parts]
             )
-            step.own = turn.own
+            step.own, step.handle = turn.own, turn.handle
             if step.calls or parts is groups[-1]:  # DeepSeek wants its reasoning on each tool turn
                 step.extra, step.reasoning, step.restored = (
                     turn.extra,

@@ -31,14 +31,13 @@ def _read_event(name: str, data: Json) -> CallUpdate | None:
         tool_use_id=tool_use_id,
         name=tool,
         input={"label": label} if label else None,
+        outcome_known=state != "done",  # it says "completed" even of a command that it blocked
     )
 
 
 def _write(card: Card, number: int) -> str:
-    """Events have no place in a message, so the history gets a line that says what ran."""
-    ending = {"success": "completed", "error": "failed"}.get(card.state, "interrupted")
-    result = f"\n{card.result}" if card.result else ""
-    return f"\n[tool {card.call}: {ending}{result}]\n"
+    """Its history has no place for a call, and its models imitate any line that stands for one."""
+    return ""
 
 
 DIALECT = Dialect(NAME, (), _write, event=_read_event)

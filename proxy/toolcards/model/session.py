@@ -1,5 +1,6 @@
 """A backend's memory of a conversation."""
 
+from hashlib import sha256
 from typing import Literal
 
 from msgspec import Struct, field
@@ -17,3 +18,10 @@ class Session(Struct, frozen=True):
     handle: Json = field(default_factory=dict)
     # This turn's number in it, from 1. It is 0 if the store could not tell.
     turn: int = 1
+    # The id of the turn's reply.
+    reply: str = ""
+
+    def new_uuid(self, *purpose: str) -> str:
+        """An id that no other turn has, in the form that some backends insist on."""
+        digits = sha256(repr((self.reply, *purpose)).encode()).hexdigest()
+        return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:32]}"

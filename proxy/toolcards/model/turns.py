@@ -82,10 +82,10 @@ class Result:
         """What is not plain text is serialised."""
         if isinstance(self.content, str):
             return self.content
-        return "\n".join(map(_spelled, self.content))
+        return "\n".join(map(plain_text, self.content))
 
 
-def _spelled(part: Content) -> str:
+def plain_text(part: Content) -> str:
     if isinstance(part, Text):
         return part.text
     if isinstance(part, Opaque):
@@ -122,6 +122,8 @@ class Answer:
     restored: Json = field(default_factory=dict)
     # Whether the upstream that is to get it gave it. None if the store does not say.
     own: bool | None = field(default=None, compare=False)
+    # What that upstream gave with the reply in order to go on from it.
+    handle: Json = field(default_factory=dict, compare=False)
 
     @property
     def text(self) -> str:

@@ -2,8 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from toolcards.history.rebuild import History
 from toolcards.history.steps import SHORT_ID, Rules
@@ -17,6 +18,7 @@ from toolcards.protocols.decoder import Decoder, DecoderOptions, Expected
 from toolcards.protocols.upstream import Upstream
 
 NO_PARAMETERS = {"type": "object", "properties": {}}
+JSON_BODY = {"content-type": "application/json"}
 _ONLY_IN_HISTORY = "Used earlier in this conversation. It cannot be called now."
 
 
@@ -32,6 +34,19 @@ class Outgoing:
     context: str = ""
     headers: dict[str, str] = field(default_factory=dict)
     expected: Expected = field(default_factory=Expected)
+    # If this only prepares a turn: makes the next request of its answer, empty on a failure.
+    then: "Callable[[bytes], Outgoing] | None" = None
+
+
+class Probe(NamedTuple):
+    """A request that starts no turn, by whose answer a kind of server is known."""
+
+    server: str
+    request: Outgoing
+    statuses: tuple[int, ...]
+    pattern: bytes
+    # Where such a server mostly has this API.
+    usual_path: str
 
 
 class Api(ABC):
@@ -103,12 +118,14 @@ class HttpApi(Api):
     # The caller's headers that it takes, and those that it needs if the caller sends none.
     forwarded_headers: tuple[str, ...] = ()
     default_headers: tuple[tuple[str, str], ...] = ()
+    probe: Probe | None = None
 
     @abstractmethod
     def decoder(self, options: DecoderOptions) -> Decoder: ...
 
     def read_saved(self, reply: bytes, options: DecoderOptions) -> list[Event]:
         decoder = self.decoder(options)
+        decoder.body_ended = True
         return decoder.feed(reply) + decoder.finish()
 
     def key_headers(self, caller: Caller, held_key: str) -> dict[str, str]:

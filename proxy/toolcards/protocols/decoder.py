@@ -7,6 +7,7 @@ come under a wrong content type, so the first bytes decide.
 import re
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from toolcards.jsontext import Json, as_text, integer, load_object, string, well_formed
@@ -41,6 +42,8 @@ class Expected:
     # The tools that the client offered to run, and the calls that the history already has.
     client_tools: frozenset[str] = frozenset()
     earlier_calls: frozenset[str] = frozenset()
+    # The ids of the request's last messages, for a reply that repeats the conversation.
+    earlier_messages: frozenset[str] = frozenset()
     # Whether the client speaks the upstream's protocol, and so reads its endings for itself.
     forwarded: bool = False
     # Whether a call of any other tool is the backend's own, on a wire that does not say.
@@ -62,6 +65,8 @@ class Decoder(ABC):
     def __init__(self, options: DecoderOptions) -> None:
         self.options = options
         self.ended = self.succeeded = False
+        # Whether the transport saw the body's proper end, and whether `release` has events to give.
+        self.body_ended = self.holding = False
         self.reason: str | None = None
         self.tail: list[Original] = []
         self._frame_bytes = options.frame_bytes
@@ -84,6 +89,10 @@ class Decoder(ABC):
     def complete(self) -> bool:
         """Whether the backend has said that the reply is over, so that a cut loses nothing."""
         return self.reason is not None
+
+    def read_headers(self, headers: Mapping[str, str]) -> None:
+        """Their names are in lower case."""
+        return
 
     def open(self, content_type: str) -> list[Event]:
         """The response's headers have come."""
@@ -108,6 +117,10 @@ class Decoder(ABC):
         if len(frames) == 1 and not self.ended:
             return self.read_frame(*frames[0])
         return self._read(frames)
+
+    def release(self) -> list[Event]:
+        """No frame has followed for a while, so what was held for the next one goes out."""
+        return []
 
     def finish(self, failure: Failure | None = None) -> list[Event]:
         """No more will be fed. That is a cut, unless the reply was complete."""

@@ -10,6 +10,7 @@ from toolcards.history.rebuild import History
 from toolcards.model.cards import Decision
 from toolcards.model.events import End, Event
 from toolcards.model.session import Session
+from toolcards.model.turns import decision_message
 from toolcards.protocols.api import Outgoing
 from toolcards.runs import questions
 from toolcards.runs.activity import RebuildReport
@@ -100,7 +101,8 @@ async def _resume_for_admin(
     assert asked
     asked.decisions = decisions
     resumed = history.with_reply(reply, turn.backend.rules, asked.by_backend_id())
-    resumed = replace(resumed, asked=asked, prompt=", ".join(decisions.values()))
+    card_id, decision = list(decisions.items())[-1]
+    resumed = replace(resumed, asked=asked, prompt=decision_message(decision, card_id).text)
     stream = turn.runtime.streams.admit()
     try:
         await launch(replace(turn, token=new_token()), resumed, stream, _Nobody(), "admin")

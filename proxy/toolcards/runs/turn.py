@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from toolcards import markup
 from toolcards.backends.backend import Backend
 from toolcards.history.memory import tenant_of
@@ -68,7 +70,7 @@ class Turn:
         return history
 
     def dump(self, history: History, session: Session) -> Outgoing:
-        backend = self.backend
+        backend, session = self.backend, replace(session, reply=self.reply_id)
         return backend.api.dump_request(self.request, history, backend.settings, session)
 
     def recording(self, history: History) -> Recording:

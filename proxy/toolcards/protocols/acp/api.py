@@ -5,11 +5,11 @@ from urllib.parse import quote
 
 from toolcards.history.memory import hash_of
 from toolcards.history.rebuild import History
-from toolcards.jsontext import Json, as_text, dumps, load_object, member
+from toolcards.jsontext import Json, dumps, load_object, member
 from toolcards.model.events import Event, Start
 from toolcards.model.request import Request, bad_request
 from toolcards.model.session import Session
-from toolcards.model.turns import Attachment, Content, Opaque, Text
+from toolcards.model.turns import Attachment, Content, Text, plain_text
 from toolcards.protocols.acp import NAME
 from toolcards.protocols.acp.decoder import TurnDecoder
 from toolcards.protocols.api import Api, Outgoing, refuse_for_agent
@@ -77,10 +77,8 @@ def not_taken(prompt: list[Json], capabilities: Json) -> str:
 def _block(part: Content) -> Json:
     if isinstance(part, Attachment) and (encoded := split_data_url(part.url)):
         part = attachment(part.url, encoded[0], part.name, "messages")
-    if isinstance(part, Text):
-        return {"type": "text", "text": part.text}
-    if isinstance(part, Opaque):
-        return {"type": "text", "text": part.text or as_text(part.block)}
+    if not isinstance(part, Attachment):
+        return {"type": "text", "text": plain_text(part)}
     if not (encoded := split_data_url(part.url)):
         # Any other address could make the agent read a file without asking.
         if not part.url.startswith(("http://", "https://")):

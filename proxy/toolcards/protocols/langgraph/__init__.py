@@ -1,0 +1,3 @@
+"""LangGraph's own server, towards upstreams."""
+
+NAME = "langgraph"

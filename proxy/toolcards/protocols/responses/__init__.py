@@ -1,0 +1,3 @@
+"""OpenAI's Responses API, towards upstreams."""
+
+NAME = "responses"
