@@ -47,7 +47,7 @@ def _scan(deltas, limit):
     scanner = Scanner(grammar, limit)
     pieces = []
     for delta in deltas:
-        skipped = scanner.plain and not scanner.notable(delta)
+        skipped = scanner.plain and scanner.notable.isdisjoint(delta)
         pieces += [delta] if skipped else scanner.feed(delta)
     pieces += scanner.finish()
     return [unit for p in pieces for unit in (p if isinstance(p, str) else [p])]

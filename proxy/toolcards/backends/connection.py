@@ -40,6 +40,7 @@ class Connection(asyncio.Protocol):
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append
         self._parser = httptools.HttpResponseParser(self)
+        self._parse = self._parser.feed_data
         self._head_size = 0
         self._inflater: zlib._Decompress | None = None
         self._take: Take | None = None
@@ -119,7 +120,8 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         try:
-            self._parser.feed_data(data)
+            parse = self._parse
+            parse(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._fail(BrokenResponseError("it did not speak HTTP"))
         take, pieces = self._take, self._pieces
@@ -156,7 +158,7 @@ class Connection(asyncio.Protocol):
         framed = "content-length" in self.headers or "transfer-encoding" in self.headers
         self._complete |= bool(self.status) and not (framed or exc or self._error)
         self._fail(ClosedError("it closed the connection"))
-        del self._parser  # which refers back to this
+        del self._parser, self._parse  # which refer back to this
 
     def on_message_begin(self) -> None:
         if self._complete:

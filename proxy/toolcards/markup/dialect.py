@@ -66,8 +66,7 @@ class Grammar:
         # An opener, or the beginning of one where the text runs out.
         self.opener = re.compile("|".join(map(_whole_or_cut, openers)) or "(?!)")
         # Any character that could open markup or change the Markdown context.
-        firsts = "".join(re.escape(opener[0]) for opener in openers)
-        self.notable = re.compile(rf"[{firsts}`\\\n]")
+        self.notable = frozenset(opener[0] for opener in openers) | {"`", "\\", "\n"}
 
 
 def _whole_or_cut(opener: str) -> str:

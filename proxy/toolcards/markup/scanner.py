@@ -47,9 +47,9 @@ class Scanner:
     )
 
     def __init__(self, grammar: Grammar, limit: int) -> None:
-        # While `plain` is true, text in which `notable` finds nothing need not be fed at all.
+        # While `plain` is true, text without a `notable` character need not be fed at all.
         self.plain = False
-        self.notable = grammar.notable.search
+        self.notable = grammar.notable
         # The dialect of each piece of markup that broke its rules and stayed text.
         self.malformed: list[str] = []
         self._grammar = grammar

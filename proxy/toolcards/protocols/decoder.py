@@ -4,7 +4,6 @@ A body is an event stream or one JSON document. Some backends do not stream, and
 come under a wrong content type, so the first bytes decide.
 """
 
-import re
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
 from collections.abc import Mapping
@@ -17,7 +16,6 @@ from toolcards.protocols import sse
 
 _BLANK = BOM_UTF8 + b" \t\r\n"
 _FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
-_one_plain_frame = re.compile(rb"data: (.*+)\n\n").fullmatch
 _LONGEST_FIELD = max(map(len, _FIELDS))
 _STATUS_OF_ERROR = {
     "invalid_request_error": 400,
@@ -100,14 +98,16 @@ class Decoder(ABC):
         return [StreamOpened()] if self._labelled_stream else []
 
     def feed(self, data: bytes) -> list[Event]:
-        if (  # nearly every read of a live stream
+        if (  # one plain frame, as nearly every read of a live stream is
             self._frames.idle
+            and data[:6] == b"data: "
+            and data[-2:] == b"\n\n"
+            and 10 not in (line := data[6:-2])
+            and 13 not in line
             and len(data) <= self._frame_bytes
-            and (line := _one_plain_frame(data))
-            and 13 not in data
             and not self.ended
         ):
-            return self.read_frame("", line[1], data)
+            return self.read_frame("", line, data)
         if self._opening is not None:
             return self._feed_opening(self._opening, data)
         try:

@@ -25,6 +25,9 @@ from toolcards.model.ledger import Ledger
 from toolcards.model.limits import Limits
 from toolcards.runs.questions import open_cards, question
 
+# The scanner's own search is quicker on longer text.
+_SHORT_TEXT = 200
+
 
 class Choice:
     __slots__ = ("blocks", "ledger", "scanner")
@@ -49,15 +52,20 @@ class Pipeline:
     def passes(self, event: TextDelta) -> bool:
         """Take text that needs no scanning, in place of `feed`. It goes to the client as it is."""
         text, scanner = event.text, self._first.scanner
-        if event.choice or self._ended or not (text and scanner.plain) or scanner.notable(text):
-            return False
-        self._first.ledger.pieces.append(text)
-        return True
+        if (
+            scanner.plain
+            and 0 < len(text) < _SHORT_TEXT
+            and scanner.notable.isdisjoint(text)
+            and not (event.choice or self._ended)
+        ):
+            self._first.ledger.pieces.append(text)
+            return True
+        return False
 
     def feed(self, events: list[Event]) -> list[Event]:
         """The events for the client. Nothing follows the first `End`."""
         if len(events) == 1 and type(events[0]) is TextDelta and not self._ended:
-            return self._text(events[0])
+            return events if self.passes(events[0]) else self._text(events[0])
         return [out for event in events if not self._ended for out in self._event(event)]
 
     def _choice(self, index: int) -> Choice:
@@ -69,7 +77,7 @@ class Pipeline:
     def _event(self, event: Event) -> list[Event]:
         match event:
             case TextDelta():
-                return self._text(event)
+                return [event] if self.passes(event) else self._text(event)
             case CallUpdate():
                 return self._pieces(self._choice(event.choice).scanner.report(event), event.choice)
             case TextEnd(index):
@@ -85,13 +93,10 @@ class Pipeline:
 
     def _text(self, event: TextDelta) -> list[Event]:
         choice = self.choices.get(event.choice) or self._choice(event.choice)
-        scanner, text = choice.scanner, event.text
-        if not (text and scanner.plain) or scanner.notable(text):
-            pieces = scanner.feed(text)
-            if pieces != [text]:
-                events = self._pieces(pieces, event.choice)
-                return [FrameRest(event.frame), *events] if event.frame else events
-        choice.ledger.pieces.append(text)
+        if (pieces := choice.scanner.feed(event.text)) != [event.text]:
+            events = self._pieces(pieces, event.choice)
+            return [FrameRest(event.frame), *events] if event.frame else events
+        choice.ledger.pieces.append(event.text)
         return [event]
 
     def _pieces(self, pieces: list[Piece], index: int) -> list[Event]:

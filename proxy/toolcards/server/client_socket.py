@@ -46,6 +46,9 @@ class SocketRules:
 
 
 class ClientSocket(HttpToolsProtocol):
+    # What each chunk uses. The base has more attributes than Python can keep quick to reach.
+    __slots__ = ("_is_closing", "_write", "flow")
+
     rules: ClassVar[SocketRules]
     closed = False
     # Why the proxy closed the connection in the middle of a request, if it did.
@@ -68,8 +71,9 @@ class ClientSocket(HttpToolsProtocol):
 
     def write_chunk(self, data: bytes) -> bool:
         """Send a piece of a body that has no length. False means that `drain` should come next."""
-        if data and not self.transport.is_closing():
-            self.transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        is_closing, write = self._is_closing, self._write
+        if data and not is_closing():
+            write(b"%x\r\n%b\r\n" % (len(data), data))
         return not self.flow.write_paused
 
     async def drain(self) -> None:
@@ -98,6 +102,7 @@ class ClientSocket(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._is_closing, self._write = transport.is_closing, transport.write
         if self.rules.most and len(self.connections) > self.rules.most and not self._make_room():
             self.rules.on_drop("open_files")
             message = "The proxy has as many connections as its limit on open files allows."
