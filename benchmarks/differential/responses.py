@@ -6,7 +6,6 @@ import openai
 
 from tests.fidelity.views import Reading
 
-_NO_CALL = ("mcp_list_tools", "mcp_approval_request")
 _FINISH = {"max_output_tokens": "length", "content_filter": "content_filter"}
 
 
@@ -27,7 +26,7 @@ async def read(url, *, stream):
     for item in response.get("output") or ():
         _read_item(reading, item, with_text=not stream)
     cut = (response.get("incomplete_details") or {}).get("reason")
-    reading.finish = _FINISH.get(cut, "tool_calls" if reading.calls else "stop")
+    reading.finish = reading.finish or _FINISH.get(cut, "stop")
     return reading
 
 
@@ -52,5 +51,6 @@ def _read_item(reading, item, *, with_text):
         reading.reasoning += text
     elif kind == "function_call":
         reading.add_call(item["call_id"], item["name"], json.loads(item["arguments"] or "{}"))
-    elif kind.endswith("_call") and kind not in _NO_CALL:
+    elif kind.endswith(("_call", "_approval_request")):
+        reading.finish = reading.finish or ("approval" if kind.endswith("request") else None)
         reading.cards.append(item.get("name") or kind.removesuffix("_call"))

@@ -259,7 +259,8 @@ def _read_delta(reading, delta):
         reading.reasoning += "".join(one["text"] for one in part.get("thinking", ()))
     reading.text += delta.get("refusal") or ""
     reading.reasoning += delta.get("reasoning_content") or delta.get("reasoning") or ""
-    reading.sources += [one["url_citation"]["url"] for one in delta.get("annotations") or ()]
+    cited = (one.get("url_citation") for one in delta.get("annotations") or ())
+    reading.sources += [one["url"] for one in cited if one]
 
 
 def _read_message(reading, message):

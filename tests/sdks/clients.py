@@ -2,6 +2,9 @@
 
 A turn is a dict with `text`, and optionally a base64 `image` or `stop`, which presses Stop at the
 first call. A reply has its `parts`, the tools that the client `ran`, and its `error`.
+
+In the libraries from npm, a turn with `answer` gives that to each request for approval, and its
+reply has the calls that were `asked`. One with `watch` gets the `live` output and the `metadata`.
 """
 
 import asyncio

@@ -21,9 +21,9 @@ class State {
 
 function uiPart(part) {
   if (part.type === "step-start") return [];
-  if (!part.toolCallId) return [[part.type, part.text]];
+  if (!part.toolCallId) return [[part.type, part.text ?? part.url]];
   const name = part.toolName ?? part.type.replace("tool-", "");
-  const state = { "output-available": "ok", "output-error": "failed" }[part.state] ?? "open";
+  const state = { "output-available": "ok", "output-error": "failed", "output-denied": "denied" }[part.state] ?? "open";
   return [["tool", name, part.input, state, part.output ?? part.errorText ?? null]];
 }
 
@@ -37,7 +37,9 @@ async function aiSdk({ url, headers, tools, turns }) {
     id: "chat-1",
     state,
     transport: new ai.DefaultChatTransport({ api: `${url}/ai-sdk/chat?model=m`, headers, body }),
-    sendAutomaticallyWhen: ai.lastAssistantMessageIsCompleteWithToolCalls,
+    sendAutomaticallyWhen: (now) =>
+      ai.lastAssistantMessageIsCompleteWithToolCalls(now) ||
+      ai.lastAssistantMessageIsCompleteWithApprovalResponses(now),
     onToolCall({ toolCall: { toolName, toolCallId, input } }) {
       ran.push([toolName, input]);
       const { output, error } = tools.find(({ name }) => name === toolName);
@@ -46,18 +48,33 @@ async function aiSdk({ url, headers, tools, turns }) {
     },
   });
   const replies = [];
-  for (const { text, image, stop } of turns) {
+  for (const { text, image, stop, answer, watch } of turns) {
     ran = [];
+    const asked = [];
+    const live = new Set();
     const from = state.messages.length + 1;
-    const parts = () => state.messages.slice(from).flatMap((m) => m.parts.flatMap(uiPart));
-    state.changed = () => stop && parts().some(([kind]) => kind === "tool") && chat.stop();
+    const own = () => state.messages.slice(from).flatMap((m) => m.parts);
+    const parts = () => own().flatMap(uiPart);
+    state.changed = () => {
+      for (const part of own()) if (part.preliminary) live.add(part.output);
+      if (stop && parts().some(([kind]) => kind === "tool")) chat.stop();
+    };
+    const settled = async () => {
+      do await new Promise(setImmediate);
+      while (["submitted", "streaming"].includes(chat.status));
+    };
     const files = image && [{ type: "file", mediaType: "image/png", url: `data:image/png;base64,${image}` }];
     await chat.sendMessage({ text, files });
-    do await new Promise(setImmediate);
-    while (["submitted", "streaming"].includes(chat.status));
-    const unclosed = state.messages.slice(from).flatMap((m) => m.parts).filter((p) => p.state === "streaming");
+    await settled();
+    for (const part of answer ? own().filter((p) => p.state === "approval-requested") : []) {
+      asked.push([part.toolName, part.input]);
+      await chat.addToolApprovalResponse({ id: part.approval.id, approved: answer !== "no" });
+      await settled();
+    }
+    const unclosed = own().filter((p) => p.state === "streaming");
     if (unclosed.length && !stop) warnings.push("A part was left streaming.");
-    replies.push({ parts: parts(), ran, error: chat.error?.message ?? null });
+    const more = { ...(answer && { asked }), ...(watch && { live: [...live], metadata: state.messages.at(-1).metadata }) };
+    replies.push({ parts: parts(), ran, error: chat.error?.message ?? null, ...more });
   }
   return replies;
 }
@@ -81,25 +98,40 @@ async function agUi({ url, headers, tools, turns }) {
   const agent = new HttpAgent({ url: `${url}/ag-ui?model=m`, headers, threadId: "chat-1" });
   const declared = tools.map(({ name, schema }) => ({ name, description: "", parameters: schema }));
   const replies = [];
-  for (const { text, image, stop } of turns) {
+  for (const { text, image, stop, answer } of turns) {
     const source = { type: "data", value: image, mimeType: "image/png" };
     const content = image ? [{ type: "image", source }, { type: "text", text }] : text;
     agent.addMessage({ id: crypto.randomUUID(), role: "user", content });
     const from = agent.messages.length;
     const ran = [];
+    const asked = [];
     let error = null;
+    let resume;
     // As frontends do, this runs every call that a run leaves without a result, then runs again.
     for (let waiting = true; waiting; ) {
+      let interrupts = [];
       const subscriber = {
+        onRunFinishedEvent: ({ event }) => void (interrupts = event.outcome?.interrupts ?? []),
         onRunErrorEvent: ({ event }) => void (error = event.message),
         onToolCallEndEvent: () => void (stop && agent.abortRun()),
       };
-      await agent.runAgent({ tools: declared }, subscriber).catch((thrown) => (error = thrown.message));
+      await agent.runAgent({ tools: declared, resume }, subscriber).catch((thrown) => (error = thrown.message));
       if (stop) {
         error = null;
         break;
       }
       const messages = agent.messages.slice(from);
+      resume = undefined;
+      if (interrupts.length) {
+        const calls = messages.flatMap(({ toolCalls }) => toolCalls ?? []);
+        const payload = { approved: answer !== "no", always: answer === "always" };
+        resume = interrupts.map(({ id, toolCallId }) => {
+          const call = calls.find((one) => one.id === toolCallId).function;
+          asked.push([call.name, JSON.parse(call.arguments)]);
+          return { interruptId: id, status: "resolved", payload };
+        });
+        continue;
+      }
       const open = messages
         .flatMap(({ toolCalls }) => toolCalls ?? [])
         .filter(({ id }) => !messages.some(({ toolCallId }) => toolCallId === id));
@@ -111,7 +143,7 @@ async function agUi({ url, headers, tools, turns }) {
       waiting = open.length > 0;
     }
     if (error) warnings.length = 0; // the client logs a failed request
-    replies.push({ parts: agUiParts(agent.messages.slice(from)), ran, error });
+    replies.push({ parts: agUiParts(agent.messages.slice(from)), ran, error, ...(answer && { asked }) });
   }
   return replies;
 }

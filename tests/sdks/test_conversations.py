@@ -7,7 +7,7 @@ import pytest
 from tests.support import wire
 from tests.support.backend import CUT, HANG, Head
 from tests.support.wire import anthropic_reply, assistant, done, start, user
-from toolcards.model.cards import INTERRUPTED, NOT_RUN
+from toolcards.model.cards import INTERRUPTED, NO_RESULT, NOT_RUN
 
 SCHEMA = {"type": "object", "properties": {"q": {"type": "string"}}}
 ASK = {"name": "ask", "schema": SCHEMA, "output": "yes"}
@@ -126,7 +126,7 @@ async def test_finished_pending_and_unfinished_cards_of_every_dialect(client, pr
         ("add", "failed", NOT_RUN),
         ("add", "failed", NOT_RUN),
         ("add", "ok", "4"),
-        ("terminal", "ok", ""),
+        ("terminal", "ok", NO_RESULT),
         ("add", "failed", INTERRUPTED),
     ]
     assert [message["role"] for message in backend.messages] == ["user", "assistant", "user"]
