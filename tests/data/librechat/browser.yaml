@@ -18,7 +18,7 @@ endpoints:
   custom:
   - name: Basement
     baseURL: ${BASEMENT_URL}
-    apiKey: none
+    apiKey: ${TOOLCARDS_API_KEY}
     models:
       default: [m]
       fetch: false

@@ -1,5 +1,7 @@
 """The reply as one stream, in which each card is a call that LibreChat starts on the spot."""
 
+import re
+
 from msgspec.structs import replace
 
 from toolcards.clients.inserting import InsertingEncoder
@@ -8,6 +10,7 @@ from toolcards.clients.librechat.links import Links
 from toolcards.clients.librechat.load import LibreChatRequest
 from toolcards.clients.librechat.thoughts import Piece, Thoughts, harmless
 from toolcards.jsontext import Json, well_formed
+from toolcards.markup.markdown import fenced_block
 from toolcards.model.cards import Card
 from toolcards.model.events import (
     CallDelta,
@@ -24,7 +27,10 @@ from toolcards.model.events import (
 from toolcards.protocols.encoder import EncoderOptions
 from toolcards.protocols.openai_chat.chunks import chunk
 from toolcards.protocols.openai_chat.encoder import call_entry
-from toolcards.runs.questions import question
+from toolcards.runs.questions import question, whole_call
+
+# With one of these in a code block, LibreChat rewrites the block's dollar signs as for formulas.
+_REWRITTEN = re.compile(r"`(?=``)|(?<=``)`|(?<=`)`(?=`)|\$(?=\\+(?:ce|pu)\{)")
 
 
 class RelayEncoder(InsertingEncoder):
@@ -66,10 +72,15 @@ class RelayEncoder(InsertingEncoder):
 
     def question(self, event: Question) -> bytes:
         before, page = self._last_text(), self.pages[0]
-        # The fence to close is one that the user sees, which one inside a thought is not.
+        if gap := page.open_block() if page.pieces and not self._after_call else "":
+            before += self.insert(gap, 0)
         page.resume()
-        asked = question(event.card, "".join(page.pieces))
-        return before + self._pieces([Piece(asked.text + asked.prompt, False)])
+        # In a text part of its own, nothing that the model wrote can change how it is rendered.
+        self._after_call = bool(page.pieces or self._cards)
+        asked, call = question(event.card), whole_call(event.card)
+        exact = _REWRITTEN.sub(lambda match: f"\\u{ord(match[0]):04x}", call)
+        text = asked.text.replace(fenced_block(call), fenced_block(exact))
+        return before + self._pieces([Piece(text + asked.prompt, False)])
 
     def card(self, update: CardUpdate) -> bytes:
         card = update.card

@@ -1,9 +1,12 @@
-"""One reply on its way to LibreChat, with the two things that take waiting.
+"""One reply on its way to LibreChat, with the things that take waiting.
 
-A card gets its real name where that is safe, and an error lets the cards' results go first.
+A card is left out if its call asks for an approval, it gets its real name where that is safe, and
+an error lets the cards' results go first.
 """
 
 import asyncio
+import math
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -12,6 +15,7 @@ from msgspec.structs import replace
 
 from toolcards.clients.librechat import calls
 from toolcards.clients.librechat.encoder import RelayEncoder
+from toolcards.clients.librechat.holdback import Holdback
 from toolcards.clients.librechat.names import NameLearner, Names
 from toolcards.clients.librechat.relay import Relay
 from toolcards.model.cards import FINAL
@@ -51,6 +55,8 @@ class RelayResponse(ClaimedResponse):
         heartbeat_seconds: float,
         relay: Relay,
         names: Names,
+        *,
+        may_ask: bool,
     ) -> None:
         super().__init__(http, view, encoder, heartbeat_seconds)
         self._relay = relay
@@ -59,8 +65,25 @@ class RelayResponse(ClaimedResponse):
         self._card_ids: list[str] = []
         # From a card whose name LibreChat does not know yet, all events wait here in their order.
         self._delayed: deque[Event] = deque()
+        self._sending_delayed = asyncio.Lock()
+        self._holdback = Holdback() if may_ask else None
+        self._releasing: asyncio.Task[None] | None = None
 
     def send(self, events: list[Event]) -> bool:
+        if self._holdback:
+            events = self._holdback.feed(events, time.monotonic())
+            if self._holdback.due and not self._releasing:
+                self._releasing = asyncio.create_task(self._release_in_time(self._holdback))
+        return self._send(events)
+
+    async def _release_in_time(self, holdback: Holdback) -> None:
+        while due := holdback.due:
+            await asyncio.sleep(due - time.monotonic())
+            self._send(holdback.feed([], time.monotonic()))
+            await self._send_delayed(hurried=False)
+        self._releasing = None
+
+    def _send(self, events: list[Event]) -> bool:
         if len(events) == 1 and type(events[0]) is TextDelta and not self._delayed:
             return super().send(events)
         ready = []
@@ -78,23 +101,28 @@ class RelayResponse(ClaimedResponse):
         await super().drain()
 
     async def flush(self, *, hurried: bool) -> None:
+        if self._holdback:
+            self._send(self._holdback.feed([], math.inf))
         await self._send_delayed(hurried=hurried)
         # This has to go before the reply is stored with the text that it showed.
         if self.encoder.holds_text and not hurried:
             super().send([TextEnd()])
 
     async def _send_delayed(self, *, hurried: bool) -> None:
-        if self._delayed and self.has_stream:
-            await self.open()
-        while self._delayed:
-            event = self._delayed[0]
-            if isinstance(event, CardUpdate) and (name := self._unknown_name(event)):
-                live = self.has_stream and not hurried
-                if live and await self._learner.allows(event.card.id, name):
-                    self.encoder.named_card = event.card.id
-            super().send([self._delayed.popleft()])
+        async with self._sending_delayed:
+            if self._delayed and self.has_stream:
+                await self.open()
+            while self._delayed:
+                event = self._delayed[0]
+                if isinstance(event, CardUpdate) and (name := self._unknown_name(event)):
+                    live = self.has_stream and not hurried
+                    if live and await self._learner.allows(event.card.id, name):
+                        self.encoder.named_card = event.card.id
+                super().send([self._delayed.popleft()])
 
     async def conclude(self, end: End, *, reached: bool) -> None:
+        if self._releasing:
+            self._releasing.cancel()
         try:
             if end.failure and end.failure.code != "client_left" and self.has_stream:
                 await self._let_results_go_first()

@@ -91,8 +91,11 @@ class LibreChatRoute(ChatRoute):
         claim = await self._claims.take(Claim.of(request, turn.tenant, turn.reply_id))
         self._starting[turn.reply_id] = claim
         encoder, heartbeat = self.encoder(turn), self.services.config.limits.heartbeat_seconds
+        may_ask = turn.backend.api.asks_approval and turn.backend.settings.permissions == "ask"
         response = (
-            RelayResponse(http, self.view, encoder, heartbeat, self._relay, self._names)
+            RelayResponse(
+                http, self.view, encoder, heartbeat, self._relay, self._names, may_ask=may_ask
+            )
             if isinstance(encoder, RelayEncoder)
             else ClaimedResponse(http, self.view, encoder, heartbeat)
         )
