@@ -19,6 +19,7 @@ import uvloop
 
 from benchmarks.harness import (
     agent,
+    apis,
     history,
     loss,
     memory,
@@ -46,6 +47,8 @@ SECTIONS = {
     "waiting": memory.waiting,
     "writes": writes.writes,
     "views": views.views,
+    "apis": apis.apis,
+    "messages": apis.messages,
     "loss": loss.loss,
     "scanner": scanner.scanner,
     "history": history.history,

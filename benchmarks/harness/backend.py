@@ -21,7 +21,7 @@ def _chunked(data: bytes) -> bytes:
 class Feed:
     """The backend's end of one reply. Unless it is `held`, all of it goes out in one write."""
 
-    transport: asyncio.Transport
+    transport: asyncio.WriteTransport
 
     def __init__(self, script: Script, *, held: bool) -> None:
         self.script = script
@@ -29,11 +29,17 @@ class Feed:
         self.calls_in_history = 0
         self._held = held
         self._unsent = iter([_chunked(frame) for frame in script.frames])
+        self._ending = _chunked(script.closing) + _END
 
     def begin(self, transport: asyncio.Transport) -> None:
         self.transport = transport
         opening = _HEAD + _chunked(self.script.opening)
         transport.write(opening if self._held else opening + self._rest())
+
+    def begin_on_pipe(
+        self, transport: asyncio.WriteTransport, lines: list[bytes], ending: bytes
+    ) -> None:
+        self.transport, self._unsent, self._ending = transport, iter(lines), ending
 
     def step(self) -> None:
         self._write(next(self._unsent))
@@ -46,7 +52,7 @@ class Feed:
             self.transport.write(data)
 
     def _rest(self) -> bytes:
-        return b"".join([*self._unsent, _chunked(self.script.closing), _END])
+        return b"".join([*self._unsent, self._ending])
 
 
 class Backend:
@@ -66,6 +72,11 @@ class Backend:
         feed = self.expected[script.number] = Feed(script, held=held)
         return feed
 
+    def feed_for(self, request: bytes) -> Feed | None:
+        """The reply that the request's last prompt names. Each is given out once."""
+        named = _NUMBER.search(request, max(0, request.rfind(b"stream #")))
+        return self.expected.pop(int(named[1]), None) if named else None
+
 
 class _Connection(asyncio.Protocol):
     def __init__(self, backend: Backend) -> None:
@@ -84,8 +95,7 @@ class _Connection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         body, self._body = b"".join(self._body), []
-        named = _NUMBER.search(body, max(0, body.rfind(b"stream #")))  # in the last prompt
-        if named and (feed := self._backend.expected.pop(int(named[1]), None)):
+        if feed := self._backend.feed_for(body):
             feed.calls_in_history = body.count(b"</tool>")
             feed.begin(self._transport)
         else:

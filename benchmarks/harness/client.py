@@ -26,6 +26,7 @@ class Client(asyncio.Protocol):
         self._now = 0
         self._begun, self._read, self._ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._complete = False
+        self._marked = not proxy.mark
 
     @classmethod
     async def connect(cls, proxy: Proxy) -> "Client":
@@ -39,6 +40,7 @@ class Client(asyncio.Protocol):
         if self._transport.is_closing():
             raise self._proxy.fault("It closed a connection that was in use.")
         self._script, self._reads, self._complete = script, [], False
+        self._marked = not self._proxy.mark
         self._begun.clear()
         self._ended.clear()
         body = script.request()
@@ -69,6 +71,8 @@ class Client(asyncio.Protocol):
         if (status := self._parser.get_status_code()) != 200 or not self._complete:
             last = self.received[-500:]
             raise self._proxy.fault(f"A response failed, with status {status}: {last!r}")
+        if not self._marked:
+            raise self._proxy.fault(f"A response lacked the header {self._proxy.mark.decode()}.")
         try:
             return self._script.check(self._reads, cards=self._proxy.makes_cards)
         except FaultError as error:
@@ -94,6 +98,9 @@ class Client(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._now = monotonic_ns()
         self._parser.feed_data(data)
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._marked |= name.lower() == self._proxy.mark
 
     def on_body(self, body: bytes) -> None:
         if not self._reads:

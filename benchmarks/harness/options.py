@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 TOOLCARDS, BASELINE, DIRECT = "toolcards", "baseline", "direct"
+ACP = "acp"
 PEERS = ("nginx", "portkey", "litellm", "ai-sdk-tool")
 
 

@@ -3,6 +3,7 @@
 import json
 import resource
 import secrets
+import shlex
 import sys
 import time
 from collections.abc import Callable
@@ -25,6 +26,8 @@ class Launch:
     version: str
     environment: dict[str, str] = field(default_factory=dict)
     headers: dict[str, str] = field(default_factory=dict)
+    # A header that every response must have, to show which code path gave it.
+    mark: bytes = b""
 
 
 @dataclass
@@ -36,6 +39,7 @@ class Proxy:
     folder: Path
     headers: dict[str, str] = field(default_factory=dict)
     process: psutil.Process | None = None
+    mark: bytes = b""
 
     @property
     def makes_cards(self) -> bool:
@@ -66,6 +70,25 @@ class Proxy:
 
 def _toolcards(port: int, backend: int, folder: Path) -> Launch:
     return Launch(_serve(sys.executable, port, backend, folder), toolcards_version())
+
+
+def with_api(name: str, api: str, port: int, backend: int, folder: Path) -> Launch:
+    """In front of an upstream that does not speak chat completions."""
+    if name == "litellm":
+        return _litellm(port, backend, folder, api)
+    launch = _toolcards(port, backend, folder)
+    launch.command += "--api", api
+    return launch
+
+
+def with_agent(agent: list[str], port: int, folder: Path) -> Launch:
+    key, flags = secrets.token_hex(), ("--port", str(port), "--store", folder / "store.db")
+    return Launch(
+        [sys.executable, "-m", "toolcards", "serve", "--agent", shlex.join(agent), *flags],
+        toolcards_version(),
+        {"TOOLCARDS_CLIENT_KEYS": key},
+        {"authorization": f"Bearer {key}"},
+    )
 
 
 def baseline(checkout: Path, port: int, backend: int, folder: Path) -> Launch:
@@ -108,9 +131,12 @@ def _portkey(port: int, backend: int, folder: Path) -> Launch:
     )
 
 
-def _litellm(port: int, backend: int, folder: Path) -> Launch:
+def _litellm(port: int, backend: int, folder: Path, api: str = "openai") -> Launch:
+    """Of its chat routes, only Messages to an Anthropic upstream has a Rust path."""
     programs, config, key = install.litellm(), folder / "config.yaml", f"sk-{secrets.token_hex()}"
     route = {"model": f"openai/{MODEL}", "api_base": _url(backend), "api_key": "none"}
+    if api == "anthropic":
+        route.update(model="anthropic/claude-haiku-4-5", api_base=f"http://127.0.0.1:{backend}")
     config.write_text(json.dumps({"model_list": [{"model_name": MODEL, "litellm_params": route}]}))
     # Each of these it would otherwise download.
     lists = "MODEL_COST_MAP ANTHROPIC_BETA_HEADERS AUTOROUTER_PRESETS BLOG_POSTS POLICY_TEMPLATES"
@@ -121,12 +147,14 @@ def _litellm(port: int, backend: int, folder: Path) -> Launch:
         {
             **{f"LITELLM_LOCAL_{name}": "True" for name in lists.split()},
             "LITELLM_TELEMETRY_DISABLED": "True",
+            "LITELLM_RUST": "1",
             "LITELLM_MODE": "PRODUCTION",
             "LITELLM_LOG": "ERROR",
             "LITELLM_MASTER_KEY": key,
             "HF_HUB_OFFLINE": "1",
         },
         {"authorization": f"Bearer {key}"},
+        b"x-litellm-rust" if api == "anthropic" else b"",
     )
 
 

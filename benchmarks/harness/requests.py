@@ -1,7 +1,7 @@
 """CPU per five-chunk request."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from statistics import median
 from typing import NamedTuple
 
@@ -22,11 +22,11 @@ class Round(NamedTuple):
 async def requests(rig: Rig) -> None:
     proxies, rows = await rig.shared(TOOLCARDS, "nginx", "litellm"), []
     for proxy in proxies:
-        await _round(rig, proxy, rig.options.concurrency)
+        await measure(rig, proxy, rig.options.concurrency)
     for concurrency in dict.fromkeys((rig.options.concurrency, 1)):
         rounds: dict[str, list[Round]] = {proxy.name: [] for proxy in proxies}
         for proxy in interleaved(proxies, rig.options.rounds):
-            rounds[proxy.name].append(one := await _round(rig, proxy, concurrency))
+            rounds[proxy.name].append(one := await measure(rig, proxy, concurrency))
             progress(f"  {proxy.name:10} {figure(one.cpu)} µs a request, {concurrency} at a time")
         for name, found in rounds.items():
             cpu, took, counts = zip(*found, strict=True)
@@ -39,11 +39,13 @@ async def requests(rig: Rig) -> None:
     table("Five-chunk requests", head, rows)
 
 
-async def _round(rig: Rig, proxy: Proxy, concurrency: int) -> Round:
+async def measure(
+    rig: Rig, proxy: Proxy, concurrency: int, script: Callable[[int], Script] = Script
+) -> Round:
     def scripts() -> Iterator[Script]:
         deadline = time.monotonic() + rig.options.request_seconds
         while time.monotonic() < deadline:
-            yield Script(5)
+            yield script(5)
 
     used = proxy.stopwatch()
     took = await load.ask_all(rig.backend, proxy, scripts(), concurrency)

@@ -16,10 +16,11 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.harness import acp
 from benchmarks.harness.backend import Backend
 from benchmarks.harness.install import CACHE
-from benchmarks.harness.options import BASELINE, DIRECT, TOOLCARDS, Options
-from benchmarks.harness.proxies import LAUNCHES, Proxy, baseline
+from benchmarks.harness.options import ACP, BASELINE, DIRECT, TOOLCARDS, Options
+from benchmarks.harness.proxies import LAUNCHES, Proxy, baseline, with_agent, with_api
 from benchmarks.harness.report import Findings, progress
 
 _START_SECONDS = 300
@@ -59,16 +60,25 @@ class Rig:
         return [self._shared[name] for name in self.compared(*names)]
 
     @asynccontextmanager
-    async def fresh(self, name: str) -> AsyncIterator[Proxy]:
+    async def fresh(self, name: str, api: str = "openai") -> AsyncIterator[Proxy]:
         CACHE.mkdir(parents=True, exist_ok=True)
         # The system's temporary folder may be in memory, which would flatter the store.
-        with tempfile.TemporaryDirectory(prefix=f"run-{name}-", dir=CACHE) as made:
+        async with AsyncExitStack() as exits:
+            made = exits.enter_context(
+                tempfile.TemporaryDirectory(prefix=f"run-{name}-", dir=CACHE)
+            )
             folder = Path(made)
             if name == DIRECT:
                 yield Proxy(name, self.backend.port, folder)
                 return
             port = _free_port()
-            launch = self._launches[name](port, self.backend.port, folder)
+            if api == ACP:
+                agent = await exits.enter_async_context(acp.agent(self.backend))
+                launch = with_agent(agent, port, folder)
+            elif api == "openai":
+                launch = self._launches[name](port, self.backend.port, folder)
+            else:
+                launch = with_api(name, api, port, self.backend.port, folder)
             self.findings.versions[name] = launch.version
             with (folder / "log").open("wb") as log:
                 process = subprocess.Popen(
@@ -84,7 +94,7 @@ class Rig:
                 )
             try:
                 headers = {"authorization": "Bearer none", **launch.headers}
-                proxy = Proxy(name, port, folder, headers, psutil.Process(process.pid))
+                proxy = Proxy(name, port, folder, headers, psutil.Process(process.pid), launch.mark)
                 await _until_listening(proxy, process)
                 progress(f"{name} is up as process {process.pid}")
                 self.audit(proxy)

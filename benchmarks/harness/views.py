@@ -1,6 +1,8 @@
 """CPU per chunk of each view, against `/v1`."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from statistics import median
 
 from msgspec import json
@@ -25,23 +27,23 @@ _WARM_UP_SECONDS = 0.5
 _RELAY = {"name": "tool_mcp_toolcards", "description": "Toolcards relay", "parameters": {}}
 
 _CHAT = "/chat/completions"
-_PLAIN = f"/v1{_CHAT}"
+PLAIN = f"/v1{_CHAT}"
 _LIBRECHAT = f"/librechat/v1{_CHAT}"
-_MESSAGES = "/v1/messages"
+MESSAGES = "/v1/messages"
 _AI_SDK = f"/ai-sdk/chat?model={MODEL}"
 _AG_UI = f"/ag-ui?model={MODEL}"
 _PATHS = (
-    _PLAIN,
+    PLAIN,
     _LIBRECHAT,
     *(f"/{name}/v1{_CHAT}" for name in ("openwebui", "markdown", "tags")),
-    _MESSAGES,
+    MESSAGES,
     _AI_SDK,
     _AG_UI,
 )
 
 
 class ViewScript(Script):
-    def __init__(self, path: str, chunks: int, call: tuple[int, int]) -> None:
+    def __init__(self, path: str, chunks: int, call: tuple[int, int] | None) -> None:
         super().__init__(chunks, call)
         self.path = path
 
@@ -51,7 +53,7 @@ class ViewScript(Script):
         parts = [{"type": "text", "text": self.prompt}]
         bodies = {
             _LIBRECHAT: {**chat, "tools": [{"type": "function", "function": _RELAY}]},
-            _MESSAGES: {**chat, "max_tokens": 4096},
+            MESSAGES: {**chat, "max_tokens": 4096},
             _AI_SDK: {"id": name, "messages": [{"id": "1", "role": "user", "parts": parts}]},
             _AG_UI: {"threadId": name, "runId": name, "messages": [{"id": "1", **said}]},
         }
@@ -62,7 +64,7 @@ class ViewScript(Script):
         body = b"".join(data for _, data in reads)
         if list(dict.fromkeys(_WORD.findall(body))) != _WORD.findall(self.text.encode()):
             raise FaultError(f"Stream {self.number} at {self.path} lost text: {body[-500:]!r}")
-        if b"notes/%d.md" % self.number not in body:
+        if self._cards and b"notes/%d.md" % self.number not in body:
             raise FaultError(f"Stream {self.number} at {self.path} lost its call.")
         return []
 
@@ -77,7 +79,7 @@ async def views(rig: Rig) -> None:
         costs[proxy.name][path].append(one := await _round(rig, proxy, path, options.seconds))
         progress(f"  {proxy.name:10} {figure(one)} µs a chunk at {_route(path)}")
     for name, by_path in costs.items():
-        ratios = {at: median(found) / median(by_path[_PLAIN]) for at, found in by_path.items()}
+        ratios = {at: median(found) / median(by_path[PLAIN]) for at, found in by_path.items()}
         rows += [(name, _route(at), spread(by_path[at]), figure(ratios[at])) for at in _PATHS]
         if name == TOOLCARDS:
             dearest = max(_PATHS[1:], key=ratios.__getitem__)
@@ -92,9 +94,20 @@ def _route(path: str) -> str:
 
 
 async def _round(rig: Rig, proxy: Proxy, path: str, seconds: float) -> float:
-    count, rate = rig.options.streams, rig.options.rate
+    return await cost(rig, proxy, partial(ViewScript, path), rig.options.streams, seconds)
+
+
+async def cost(
+    rig: Rig,
+    proxy: Proxy,
+    script: Callable[[int, tuple[int, int]], Script],
+    count: int,
+    seconds: float,
+) -> float:
+    """Microseconds of CPU per chunk, for `count` streams."""
+    rate = rig.options.rate
     steps = max(4, round(seconds * rate))
-    scripts = [ViewScript(path, steps, call) for call in load.spread_calls(count, steps)]
+    scripts = [script(steps, call) for call in load.spread_calls(count, steps)]
     used = proxy.stopwatch()
     streams = await load.open_streams(rig.backend, proxy, scripts)
     await load.pace(streams, steps, load.SECOND // rate // count)
