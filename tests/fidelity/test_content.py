@@ -145,6 +145,15 @@ async def test_a_calls_signature_goes_back_but_not_to_another_api(rig):
         assert sent["messages"][1]["content"] == [{**USE, "id": "call_1"}], way
 
 
+async def test_a_call_that_had_to_be_given_an_id_gets_its_fields_back(rig):
+    rig, signed = await rig(), wire.native_call("", "get", '{"a":1}', signature="s")
+    rig.plays(*saying(wire.chunk({"reasoning": "Hm"}), signed))
+    for way in ways("anthropic", "ai-sdk", "ag-ui"):
+        (call_id,) = (await rig.ask(way, tools=["get"])).call_ids
+        said = (await rig.sent(way, loop(call_id), tools=["get"]))["messages"][1]
+        assert (said["reasoning"], said["tool_calls"][0]["signature"]) == ("Hm", "s"), way
+
+
 async def test_an_anthropic_citation(rig):
     rig = await rig("anthropic")
     cited = {"type": "web_search_result_location", "url": URL, "title": "T", "cited_text": "c"}

@@ -13,7 +13,14 @@ from msgspec import structs
 from toolcards.history.anchors import weave
 from toolcards.history.approvals import Asked, Entry, fold, joined
 from toolcards.history.memory import Remembered, descends_from, lineage
-from toolcards.history.recall import Recalled, Recaller, Reply, find_replies, prompt_text
+from toolcards.history.recall import (
+    Recalled,
+    Recaller,
+    Reply,
+    card_id_of,
+    find_replies,
+    prompt_text,
+)
 from toolcards.history.steps import Rules, make_steps
 from toolcards.model.cards import Card, Decision
 from toolcards.model.limits import Limits
@@ -90,7 +97,7 @@ class Rebuild:
         # By fingerprint, the hash of each reply's text alone.
         self.texts = {reply.fingerprint: reply.shown for reply in replies}
         calls = (call for reply in replies for call in reply.answer.calls)
-        self.card_ids = {call.id for call in calls if call.runner == "backend"}
+        self.card_ids = set(filter(None, map(card_id_of, calls)))
 
     def finish(self, stored: Iterable[Remembered], limits: Limits) -> History:
         """`stored` holds the tenant's replies that have one of `card_ids` or `fingerprints`."""

@@ -1,5 +1,6 @@
 """Finding the replies in a conversation, and putting back what their client lost."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +19,7 @@ from toolcards.history.steps import Rules
 from toolcards.markup import markdown, mindroom
 from toolcards.markup.dialect import Grammar
 from toolcards.markup.scanner import Scanner
-from toolcards.model.cards import INTERRUPTED, NOT_RUN, Card, State, call_text
+from toolcards.model.cards import ID_PREFIX, INTERRUPTED, NOT_RUN, Card, State, call_text
 from toolcards.model.events import CallUpdate
 from toolcards.model.ledger import Ledger
 from toolcards.model.limits import Limits
@@ -27,6 +28,7 @@ from toolcards.model.turns import Answer, Call, Change, Message, Opaque, Part, T
 
 # The dialect of a call that was rebuilt from what a client sent back.
 UNKNOWN = "unknown"
+_MADE_ID = re.compile(r"call_([0-9a-f]{24})")
 
 
 @dataclass
@@ -55,6 +57,17 @@ class Recalled:
 def prompt_text(turns: Sequence[Turn | Reply]) -> str:
     """What the user said last."""
     return next((turn.text for turn in reversed(turns) if _is_prompt(turn)), "")
+
+
+def card_id_of(call: Call) -> str:
+    """The card that a call's id may name, or an empty one.
+
+    A call for the client that came without a usable id was given one made from its card's.
+    """
+    if call.runner == "backend":
+        return call.id
+    made = _MADE_ID.fullmatch(call.id)
+    return ID_PREFIX + made[1] if made else ""
 
 
 def _is_prompt(turn: Turn | Reply) -> TypeGuard[Message]:
@@ -169,7 +182,7 @@ class Recaller:
 
     def _match(self, reply: Reply, times: int) -> Remembered | None:
         """`times` is how often the request has this fingerprint."""
-        ids = (call.id for call in reply.answer.calls if call.id in self._by_card)
+        ids = filter(self._by_card.__contains__, map(card_id_of, reply.answer.calls))
         owners = {self._by_card[card_id][0].id: self._by_card[card_id][0] for card_id in ids}
         if owners:
             return next(iter(owners.values())) if len(owners) == 1 else None
@@ -188,11 +201,13 @@ class Recaller:
         for card in reversed(stored.cards):
             if card.runner == "client":
                 cards[card.tool_use_id].append(card)
+                cards[card.id].append(card)
         finished = []
         for call in answer.calls:
-            if call.runner == "backend" or not cards[call.id]:
+            fitting = cards[call.id] or (card_id_of(call) and cards[card_id_of(call)])
+            if call.runner == "backend" or not fitting:
                 continue
-            card = call.card = cards[call.id].pop()
+            card = call.card = fitting.pop()
             if card.extra.keys() - call.extra.keys():
                 self._log.append(Change("restored", f"Put back the lost fields of {call.id}."))
             if call.result and card.state == "pending":
