@@ -66,6 +66,40 @@ def call(call_id, name, status, **fields):
     return f"<tool>{json.dumps({'id': call_id, 'name': name, 'status': status, **fields})}</tool>"
 
 
+def event(kind, **fields):
+    return wire.frame({"type": kind, **fields})
+
+
+def ag_ui_call(call_id, name, **arguments):
+    delta = json.dumps(arguments)
+    return event("TOOL_CALL_CHUNK", toolCallId=call_id, toolCallName=name, delta=delta)
+
+
+def ag_ui_result(call_id, content):
+    return event("TOOL_CALL_RESULT", toolCallId=call_id, messageId=f"r{call_id}", content=content)
+
+
+def ag_ui_run(*steps, asks=()):
+    """A run of an AG-UI agent that ends by asking for these calls. A str is a message."""
+    frames = [
+        event("TEXT_MESSAGE_CHUNK", messageId=step, delta=step) if isinstance(step, str) else step
+        for step in steps
+    ]
+    interrupts = [{"id": one, "toolCallId": one, "reason": "tool_call"} for one in asks]
+    outcome = {"type": "interrupt", "interrupts": interrupts} if asks else {"type": "success"}
+    return [event("RUN_STARTED"), *frames, event("RUN_FINISHED", outcome=outcome)]
+
+
+def approved(seen):
+    """What a request to an AG-UI agent says of each call that it asked for."""
+    answers = seen.body.get("resume") or []
+    return {one["interruptId"]: (one.get("payload") or {}).get("approved") for one in answers}
+
+
+def prompts(seen):
+    return [message["content"] for message in seen.body["messages"] if message["role"] == "user"]
+
+
 def cited(url, title):
     cite = {"type": "url_citation", "url_citation": {"url": url, "title": title}}
     return wire.chunk({"annotations": [cite]})

@@ -27,6 +27,7 @@ async def stack(tmp_path_factory):
         upstreams = [
             {**upstream, "name": "general", "models": ["general"], "tasks": "local"},
             {**upstream, "name": "titler", "models": ["titler"]},
+            {"name": "asker", "api": "ag-ui", "url": f"{backend.url}/run"},
         ]
         backend.models = ["general", "titler"]
         settings = {"upstreams": upstreams, "store": str(folder / "cards.db")}

@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 
-from tests.openwebui.agent import attached, call
+from tests.openwebui.agent import ag_ui_call, ag_ui_result, ag_ui_run, attached, call, event
 from tests.openwebui.test_wire import items
 from tests.support import wire
 from tests.support.backend import HANG, saying
@@ -64,6 +64,24 @@ async def test_live_output_is_in_no_history(launch, backend, history, stopped):
     await proxy.chat([wire.user("Hi"), wire.assistant("So."), wire.user("And?")])
     sent = json.dumps(backend.messages)
     assert ("make" in sent, "LIVE" in sent) == (True, False)
+
+
+@pytest.mark.parametrize("base", ["/v1", "/openwebui/v1", "/openwebui-legacy/v1", "/markdown/v1"])
+async def test_a_sub_agents_text_stays_out_of_the_reply_and_the_history(launch, backend, base):
+    proxy = await launch({"api": "ag-ui", "models": ["m"]})
+    inner = {"subagentRunId": "s"}
+    steps = [
+        ag_ui_call("1", "Task"),
+        event("SUBAGENT_STARTED", **inner, parentToolCallId="1"),
+        event("TEXT_MESSAGE_CONTENT", **inner, messageId="i", delta="INNER"),
+        ag_ui_result("1", "Reported."),
+    ]
+    backend.responder = lambda _: ag_ui_run(*steps, "Outer.")
+    stream = await proxy.chat(base=base)
+    assert ("Outer." in stream.text, "INNER" in stream.text) == (True, False)
+    await proxy.chat([wire.user("Hi"), wire.assistant(stream.text), wire.user("And?")], base)
+    sent = json.dumps(backend.messages)
+    assert ("Reported." in sent, "INNER" in sent) == (True, False)
 
 
 async def test_files_past_the_limit_keep_their_names_alone(launch, backend):
