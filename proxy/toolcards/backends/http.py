@@ -4,7 +4,7 @@ import asyncio
 import errno
 import re
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
 import aiohttp
 from yarl import URL
@@ -79,7 +79,8 @@ class HttpBackend(Backend):
 
     async def run(self, outgoing: Outgoing, caller: Caller, sink: Sink) -> None:
         while outgoing.then:
-            outgoing = outgoing.then(await self._prepare(outgoing, caller))
+            answer = await self.ask(outgoing, caller)
+            outgoing = outgoing.then(answer.body if 200 <= answer.status < 300 else b"")
         options = DecoderOptions(self._grammar, self._limits.frame_bytes, outgoing.expected)
         decoder, connection, failure = self.api.decoder(options), None, None
         try:
@@ -107,16 +108,21 @@ class HttpBackend(Backend):
         asking = self.api.dump_models_request()
         if asking is None:
             return self.unlisted_models()
+        listing = await self.ask(asking, caller)
+        listing.models = self.api.load_models(listing.body) if listing.status == 200 else None
+        if listing.models is None:
+            listing.body = self.scrubber.error(listing.body)
+        return listing
+
+    async def ask(self, outgoing: Outgoing, caller: Caller) -> Listing:
+        """The whole answer to a short request that is no turn."""
         try:
-            async with asyncio.timeout(_MODELS_SECONDS), self.request(asking, caller) as response:
+            async with asyncio.timeout(_MODELS_SECONDS), self.request(outgoing, caller) as response:
                 body = await read_some(response, self._limits.frame_bytes)
         except (aiohttp.ClientError, TimeoutError) as error:
             return Listing(0, self.unreachable(error).encode(), {}, None)
-        body = self.scrubber.reply(body)
-        models = self.api.load_models(body) if response.status == 200 else None
         headers = {**self.returned(response.headers), "content-type": response.content_type}
-        body = body if models is not None else self.scrubber.error(body)
-        return Listing(response.status, body, headers, models)
+        return Listing(response.status, self.scrubber.reply(body), headers, None)
 
     async def close(self) -> None:
         self._pool.close()
@@ -193,12 +199,6 @@ class HttpBackend(Backend):
         else:
             headers.update(self.api.key_headers(caller, self._key))
         return headers
-
-    async def _prepare(self, outgoing: Outgoing, caller: Caller) -> bytes:
-        with suppress(aiohttp.ClientError):
-            async with self.request(outgoing, caller) as response:
-                return await read_some(response, self._limits.frame_bytes) if response.ok else b""
-        return b""
 
     async def _post(self, connection: Connection, outgoing: Outgoing, caller: Caller) -> None:
         headers = {

@@ -33,7 +33,7 @@ def new_session(config: Config) -> aiohttp.ClientSession:
     )
 
 
-def _backend(
+def new_backend(
     upstream: Upstream, config: Config, keys: Keys, client: aiohttp.ClientSession
 ) -> Backend:
     api = APIS[upstream.api]
@@ -45,7 +45,7 @@ def _backend(
 
 class Backends:
     def __init__(self, config: Config, keys: Keys, client: aiohttp.ClientSession) -> None:
-        self.all = [_backend(upstream, config, keys, client) for upstream in config.upstreams]
+        self.all = [new_backend(upstream, config, keys, client) for upstream in config.upstreams]
         self._open = [backend for backend in self.all if not backend.settings.models]
         self._discovered: dict[str, Backend] = {}
         self._refresh: asyncio.Task[object] | None = None

@@ -3,41 +3,33 @@
 import asyncio
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from toolcards.cli import options
 from toolcards.cli.connection import KEY_VARIABLE, proxy_url
+from toolcards.cli.finding import Finding
 from toolcards.cli.serve import Workers
 from toolcards.cli.terminal import printable
 from toolcards.config.keys import Keys, read_keys
 from toolcards.config.model import Config, ConfigError, is_loopback
 from toolcards.jsontext import load_object, string
 from toolcards.model.caller import Caller
-from toolcards.protocols.upstream import Upstream
 from toolcards.store import database
 from toolcards.store.schema import VERSION
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
 
-    from toolcards.backends.backend import Listing
-
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
-_MODELS_SHOWN = 5
 _PROBE_SECONDS = 3.0
 
 _LibreChatFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Also check this librechat.yaml.")
 ]
-
-
-class Finding(NamedTuple):
-    level: Literal["ok", "warn", "FAIL"]
-    subject: str
-    text: str
 
 
 def doctor(
@@ -132,7 +124,8 @@ def _store(location: str) -> Finding:
 
 async def _network(config: Config, keys: Keys | None) -> tuple[list[Finding], list[str]]:
     """Also returns the models that clients are offered, if every upstream gave its list."""
-    from toolcards.backends.routing import Backends, new_session
+    from toolcards.backends.routing import Backends, new_backend, new_session
+    from toolcards.cli.upstream_checks import examine
 
     async with new_session(config) as session:
         findings = [await _address(config, session)]
@@ -146,9 +139,11 @@ async def _network(config: Config, keys: Keys | None) -> tuple[list[Finding], li
         if not (key.isascii() and key.isprintable()):
             text = f"{KEY_VARIABLE} holds a character that cannot be sent in a header."
             return [*findings, Finding("FAIL", "keys", text)], []
-        models, listings = await Backends(config, keys, session).models(Caller.with_key(key))
-    pairs = zip(config.upstreams, listings, strict=True)
-    findings += [_upstream(upstream, listing, bool(key)) for upstream, listing in pairs]
+        backends, caller = Backends(config, keys, session), Caller.with_key(key)
+        models, listings = await backends.models(caller)
+        connect = partial(new_backend, config=config, keys=keys, client=session)
+        for backend, listing in zip(backends.all, listings, strict=True):
+            findings += await examine(backend, listing, caller, connect)
     complete = all(listing.models is not None for listing in listings)
     return findings, [string(model, "id") for model in models] if complete else []
 
@@ -177,33 +172,3 @@ async def _address(config: Config, session: "ClientSession") -> Finding:
     if (status := string(answer, "status")) != "ok":
         return Finding("warn", "address", f"Toolcards runs at {url} and is {status}. See its log.")
     return Finding("ok", "address", f"Toolcards runs at {url}.")
-
-
-def _upstream(upstream: Upstream, listing: "Listing", asked_with_key: bool) -> Finding:
-    """An error's body is not shown, since it may quote the key."""
-
-    def found(level: Literal["ok", "warn", "FAIL"], text: str) -> Finding:
-        return Finding(level, "upstream", f"{upstream.name} {text}")
-
-    status = listing.status
-    if listing.models:
-        names = [string(model, "id") for model in listing.models]
-        more = f" and {len(names) - _MODELS_SHOWN} more" if len(names) > _MODELS_SHOWN else ""
-        return found("ok", f"lists {', '.join(names[:_MODELS_SHOWN])}{more}.")
-    if listing.models is not None:
-        return found("warn", "lists no models, so clients will offer none. Set some up there.")
-    if not status:
-        fix = "Start it, or check its URL. In a container, localhost is the container itself."
-        return Finding("FAIL", "upstream", f"{listing.body.decode()} {fix}")
-    if status in (401, 403):
-        if upstream.key_env or asked_with_key:
-            variable = upstream.key_env or KEY_VARIABLE
-            return found("FAIL", f"refused the key in {variable} ({status}). Check it, and --api.")
-        return found("warn", f"wants a key, which clients send. Set {KEY_VARIABLE} to try one.")
-    if status in (404, 405) and upstream.models:
-        return found("warn", "answers, but has no /models. Only its configured models are offered.")
-    if 300 <= status < 400:
-        return found("FAIL", f"redirects ({status}), which is not followed. Use the final URL.")
-    if status == 429 or status >= 500:
-        return found("FAIL", f"answered {status} for /models. See its own log, and try again.")
-    return found("FAIL", f"gave no model list ({status}). Check its URL, which mostly ends in /v1.")

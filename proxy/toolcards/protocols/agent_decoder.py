@@ -29,9 +29,10 @@ class AgentDecoder(Decoder):
         self.handle = deepcopy(options.expected.handle)
         self.prose = Prose(self.dialect)
         # The calls that have a card and no result, including those of the reply that this resumes.
+        self._resumed: list[str] = self.handle.pop("open", [])
         self.running = {
             call_id: CallUpdate(dialect=self.dialect, state="running", tool_use_id=call_id)
-            for call_id in self.handle.pop("open", ())
+            for call_id in self._resumed
         }
         self.for_client: dict[str, CallUpdate] = {}
         self.started = False
@@ -61,11 +62,13 @@ class AgentDecoder(Decoder):
             input=as_input(arguments) or {},
             parent_id=parent_id or None,
         )
-        if name in self.options.expected.client_tools and not (hosted or parent_id):
+        is_backends = hosted or parent_id or call_id in self.running
+        if name in self.options.expected.client_tools and not is_backends:
             self.for_client[call_id] = update
             return []
+        if call_id not in self.running:
+            self.prose.note_card()
         self.running[call_id] = update
-        self.prose.note_card()
         return [update]
 
     def result(
@@ -105,6 +108,10 @@ class AgentDecoder(Decoder):
         )
         self.handle["open"] = [*self.running]
         return [asked]
+
+    def unanswered(self) -> list[str]:
+        """This reply's calls that have no result. One that was refused before may never get any."""
+        return [call_id for call_id in self.running if call_id not in self._resumed]
 
     def count(self, new_input: int | None, output: int | None, cached: int | None) -> Usage:
         """Add the tokens of one call of the agent's model."""

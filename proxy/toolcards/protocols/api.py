@@ -47,6 +47,8 @@ class Probe(NamedTuple):
     pattern: bytes
     # Where such a server mostly has this API.
     usual_path: str
+    # How it shows in the model list of another API that it also speaks.
+    listed: bytes = b""
 
 
 class Api(ABC):

@@ -6,6 +6,7 @@ from functools import partial
 
 from toolcards.backends.sessions import SessionChooser
 from toolcards.history.approvals import Asked
+from toolcards.history.memory import lineage
 from toolcards.history.rebuild import History
 from toolcards.model.cards import Decision
 from toolcards.model.events import End, Event
@@ -102,7 +103,13 @@ async def _resume_for_admin(
     asked.decisions = decisions
     resumed = history.with_reply(reply, turn.backend.rules, asked.by_backend_id())
     card_id, decision = list(decisions.items())[-1]
-    resumed = replace(resumed, asked=asked, prompt=decision_message(decision, card_id).text)
+    resumed = replace(
+        resumed,
+        asked=asked,
+        prompt=decision_message(decision, card_id).text,
+        conversation=reply.conversation,
+        lineage=lineage([*history.lineage.split(), reply.fingerprint]),
+    )
     stream = turn.runtime.streams.admit()
     try:
         await launch(replace(turn, token=new_token()), resumed, stream, _Nobody(), "admin")

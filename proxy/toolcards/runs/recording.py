@@ -98,6 +98,8 @@ class Recording:
         self._prompt_hash = memory.text_hash(prompt)
         self._recorder = recorder
         self._is_task = task
+        # The state and fingerprint with which `reply` was stored.
+        self._ending: tuple[ReplyState, str] | None = None
 
     @contextmanager
     def live(self) -> Iterator[None]:
@@ -122,7 +124,10 @@ class Recording:
 
     def remembered(self) -> Remembered:
         choice = self.pipeline.choices[0]
-        return replace(self.so_far(), blocks=choice.blocks).remembered(choice.ledger.cards)
+        row = replace(self.so_far(), blocks=choice.blocks)
+        if self._ending:
+            row.state, row.fingerprint = self._ending
+        return row.remembered(choice.ledger.cards)
 
     def add(self, events: list[Event]) -> None:
         """Note the events that the pipeline does not keep, and queue the cards for the store."""
@@ -227,6 +232,8 @@ class Recording:
             end.failure.message[:_ERROR_KEPT] if end.failure else None,
         )
         row.owner = None
+        if not index:
+            self._ending = row.state, row.fingerprint
         return row
 
 

@@ -52,7 +52,14 @@ _decode_text = msgspec.json.Decoder(_Text).decode
 class _Call:
     name: str
     parent_id: str
+    # LangGraph's adapter drops the arguments that come in one chunk with the name.
+    dropped: str
     pieces: list[str] = field(default_factory=list)
+
+    @property
+    def arguments(self) -> str:
+        sent = "".join(self.pieces)
+        return self.dropped + sent if self.dropped and load_object(sent) is None else sent
 
 
 class RunDecoder(AgentDecoder):
@@ -118,8 +125,7 @@ class RunDecoder(AgentDecoder):
                 if kind == "TOOL_CALL_CHUNK" and call_id and call_id != self._chunked:
                     self._chunked = call_id
                     self._begin_call(call_id, event)
-                if call := self._arriving.get(call_id or self._chunked):
-                    call.pieces.append(string(event, "delta"))
+                return self._add_arguments(call_id or self._chunked, string(event, "delta"))
             case "TOOL_CALL_END":
                 return self._end_arguments(call_id)
             case "TOOL_CALL_RESULT":
@@ -147,7 +153,8 @@ class RunDecoder(AgentDecoder):
         """None for the agent itself, and empty for a sub-agent whose call is not known."""
         if run_id := string(event, "subagentRunId"):
             return self._parents.get(run_id, "")
-        origin = member(member(event, "rawEvent"), "metadata")
+        raw = member(event, "rawEvent")
+        origin = member(raw, "metadata") if string(raw, "event").startswith("on_chat") else {}
         namespace = string(origin, "langgraph_checkpoint_ns")
         return self._graph_subagents.parent(namespace, string(origin, "lc_tool_call_id"))
 
@@ -161,12 +168,23 @@ class RunDecoder(AgentDecoder):
         return self.text(self._message, text)
 
     def _begin_call(self, call_id: str, event: Json) -> None:
-        self._arriving[call_id] = _Call(string(event, "toolCallName"), self._parent(event) or "")
+        chunk = member(member(member(event, "rawEvent"), "data"), "chunk")
+        own = (one for one in objects(chunk.get("tool_call_chunks")) if one.get("id") == call_id)
+        name, dropped = string(event, "toolCallName"), string(next(own, {}), "args")
+        self._arriving[call_id] = _Call(name, self._parent(event) or "", dropped)
         self._note_id("said", call_id, string(event, "parentMessageId"))
+
+    def _add_arguments(self, call_id: str, piece: str) -> list[Event]:
+        """Agno sends them in one piece, and their end only once the call has run."""
+        if not (call := self._arriving.get(call_id)):
+            return []
+        call.pieces += [] if piece == "null" and not call.pieces else [piece]
+        whole = not call.pieces or (len(call.pieces) == 1 and load_object(piece) is not None)
+        return self.call(call_id, call.name, call.arguments, call.parent_id) if whole else []
 
     def _end_arguments(self, call_id: str) -> list[Event]:
         call = self._arriving.pop(call_id, None)
-        return self.call(call_id, call.name, "".join(call.pieces), call.parent_id) if call else []
+        return self.call(call_id, call.name, call.arguments, call.parent_id) if call else []
 
     def _read_result(self, call_id: str, event: Json) -> list[Event]:
         content = event.get("content")
@@ -231,8 +249,7 @@ class RunDecoder(AgentDecoder):
                 self.handle["closing"] = message_id
             for call in calls:
                 call_id, function = string(call, "id"), member(call, "function")
-                known = (self.handle.get("said", ()), self.handle.get("results", ()), self.running)
-                if not any(call_id in ids for ids in known):
+                if call_id not in self.handle.get("results", ()):
                     events += self.call(
                         call_id, string(function, "name"), function.get("arguments")
                     )
@@ -254,7 +271,7 @@ class RunDecoder(AgentDecoder):
         # Agno asks by ending the run with the call open. Only its words tell what it asks for.
         is_approval = not any(words in self._last_text for words in _NOT_AN_APPROVAL)
         if self.handle.get("server") == AGNO and is_approval:
-            events += (e for call_id in list(self.running) for e in self.ask(call_id))
+            events += (e for call_id in self.unanswered() for e in self.ask(call_id))
         self.reason = "stop"
         return events + self.close()
 

@@ -43,7 +43,9 @@ class ResponsesApi(HttpApi):
     valid_id = re.compile(r"(?s).{1,64}")
     has_other_routes = True
     forwarded_headers = ("openai-beta",)
-    probe = Probe("Hermes", Outgoing("health", method="GET"), (200,), rb'"hermes-agent"', "/v1")
+    probe = Probe(
+        "Hermes", Outgoing("health", method="GET"), (200,), rb'"hermes-agent"', "/v1", rb'"hermes'
+    )
 
     def dump_request(
         self, request: Request, history: History, upstream: Upstream, session: Session

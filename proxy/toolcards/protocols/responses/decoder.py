@@ -196,7 +196,7 @@ class ResponseDecoder(AgentDecoder):
         cut = "content_filter" if cause == "content_filter" else "length"
         self.reason = cut if status == "incomplete" else "stop"
         # The backend refuses to go on from a call that has no result.
-        dangling = (self.running and "open" not in self.handle) or (
+        dangling = (self.unanswered() and "open" not in self.handle) or (
             self.for_client and self.reason != "stop"
         )
         kept = self._chains and response.get("store") is not False and not dangling
