@@ -54,7 +54,7 @@ def _has_source(seen, url):
 
 def _same_finish(direct, seen, way):
     """AG-UI has no reason for an ending, and a card is a call in LibreChat."""
-    if way.view == "ag-ui" or (way.view == "librechat" and seen.cards):
+    if not direct.finish or way.view == "ag-ui" or (way.view == "librechat" and seen.cards):
         return True
     return _finish(seen) == _finish(direct)
 

@@ -245,6 +245,7 @@ FIRST = call_piece("get", "", id="call_1")
         [call_piece(None, '{"a":1}', id="call_1"), call_piece("get")],
         [call_piece("get", {"a": 1}, id="call_1", index=None)],
         [call_piece("get", '{"a":1}', id="call_1", index=-1)],
+        [call_piece("get", '{"a":1}', id="call_1", custom={"name": "", "input": ""})],
     ],
 )
 async def test_the_pieces_of_a_call(rig, pieces):

@@ -258,7 +258,9 @@ def _read_delta(reading, delta):
         reading.text += part.get("text", "")
         reading.reasoning += "".join(one["text"] for one in part.get("thinking", ()))
     reading.text += delta.get("refusal") or ""
-    reading.reasoning += delta.get("reasoning_content") or delta.get("reasoning") or ""
+    details = delta.get("reasoning_details") or ()
+    detailed = "".join(one.get("text") or one.get("summary") or "" for one in details)
+    reading.reasoning += delta.get("reasoning_content") or delta.get("reasoning") or detailed
     cited = (one.get("url_citation") for one in delta.get("annotations") or ())
     reading.sources += [one["url"] for one in cited if one]
 

@@ -84,7 +84,8 @@ class NativeCalls:
 
     def add(self, entry: Json, choice: int = 0) -> CallDelta:
         """Take in one entry of `tool_calls`, and return what is new in it."""
-        custom = member(entry, "custom")
+        # Snowflake sends a blank `custom` beside every `function`.
+        custom = member(entry, "custom") if any(member(entry, "custom").values()) else {}
         function = custom or member(entry, "function")
         call_id, name = string(entry, "id"), string(function, "name")
         arguments = as_text(function.get("input" if custom else "arguments") or "")
