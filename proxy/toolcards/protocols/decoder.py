@@ -150,6 +150,8 @@ class Decoder(ABC):
 
     def whole_characters(self, text: str, choice: int = 0) -> str:
         """Keep the first half of a surrogate pair until its second half comes."""
+        if text.isascii() and not self._halves:
+            return text
         text = self._halves.pop(choice, "") + text
         if "\ud800" <= text[-1:] <= "\udbff":
             text, self._halves[choice] = text[:-1], text[-1]

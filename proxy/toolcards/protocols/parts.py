@@ -47,6 +47,8 @@ class PartsEncoder(Encoder):
         return self.begin()
 
     def text(self, event: TextDelta) -> bytes:
+        if self.open_kind == "text" and event.text:
+            return self.write_delta("text", event.text)
         return self.say("text", event.text)
 
     def reasoning(self, event: ReasoningDelta) -> bytes:

@@ -1,5 +1,10 @@
 """A reply from an Anthropic Messages backend."""
 
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
 from toolcards.jsontext import (
     Json,
     as_text,
@@ -50,6 +55,19 @@ _FAILED_STOPS = ("schema_enforcement_failed", "error")
 _ENDING = ("stop_reason", "stop_sequence", "stop_details", "container")
 
 
+class _Text(Struct, gc=False):
+    type: Literal["text_delta"]
+    text: str
+
+
+class _TextEvent(Struct, gc=False):
+    type: Literal["content_block_delta"]
+    delta: _Text
+
+
+_decode_text = msgspec.json.Decoder(_TextEvent).decode
+
+
 class MessagesDecoder(Decoder):
     def __init__(self, options: DecoderOptions) -> None:
         super().__init__(options)
@@ -67,6 +85,11 @@ class MessagesDecoder(Decoder):
         self._server_calls: set[str] = set()
 
     def read_frame(self, name: str, data: bytes, frame: bytes | None) -> list[Event]:
+        if name == "content_block_delta" and b'"text_delta"' in data:
+            try:
+                return self._text(_decode_text(data).delta.text)
+            except (ValueError, RecursionError):
+                pass
         event = parse_frame(data)
         if name == "error" or (event and event.get("error") and "type" not in event):
             error = (event.get("error") or event) if event else data.decode(errors="replace")
@@ -176,12 +199,15 @@ class MessagesDecoder(Decoder):
             events.append(ReasoningDelta(thinking))
         return events
 
+    def _text(self, text: str) -> list[Event]:
+        text = self.whole_characters(text)
+        self._chars += len(text)
+        return [TextDelta(text)]
+
     def _delta(self, event: Json) -> list[Event]:
         delta, index = member(event, "delta"), index_of(event)
         if delta.get("type") == "text_delta":
-            text = self.whole_characters(string(delta, "text"))
-            self._chars += len(text)
-            return [TextDelta(text)]
+            return self._text(string(delta, "text"))
         self._citations += objects([delta.get("citation")])
         events: list[Event] = [Original(event)]
         if block := self._open.get(index):

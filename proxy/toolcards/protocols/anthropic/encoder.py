@@ -2,7 +2,7 @@
 
 import re
 
-from toolcards.jsontext import Json, as_text, string
+from toolcards.jsontext import Json, as_text, dumps, string
 from toolcards.model.cards import Card
 from toolcards.model.events import Citation, End, Failure, Usage
 from toolcards.protocols import sse
@@ -20,6 +20,10 @@ _EVENT_NAME = re.compile(r"[\w.-]+", re.ASCII)
 # After any other type, Claude Code sends the request again, and its tools would run twice.
 _FINAL_ERROR = "invalid_request_error"
 _DELTA = b"event: content_block_delta\n"
+_TEXT_DELTA = (
+    b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,'
+    b'"delta":{"type":"text_delta","text":%b}}\n\n'
+)
 
 
 def named(event: Json) -> bytes:
@@ -74,6 +78,8 @@ class MessagesEncoder(PartsEncoder):
         return self.start_block({"type": "thinking", "thinking": "", "signature": ""})
 
     def write_delta(self, kind: Kind, text: str) -> bytes:
+        if kind == "text" and not self._message:
+            return _TEXT_DELTA % (self.index, dumps(text))
         if kind == "text":
             return self._delta({"type": "text_delta", "text": text})
         return self._delta({"type": "thinking_delta", "thinking": text})

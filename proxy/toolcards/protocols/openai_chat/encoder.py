@@ -54,7 +54,7 @@ class ChatEncoder(Encoder):
         if event.frame and self.forwarding:
             return self.emit(loads(sse.data_of(event.frame)))
         self._length += len(event.text)
-        return self.frame({"content": event.text}, event.choice)
+        return self.emit(chunk(self.envelope, {"content": event.text}, event.choice))
 
     def reasoning(self, event: ReasoningDelta) -> bytes:
         return self._unless_forwarding({"reasoning_content": event.text}, event.choice)
