@@ -15,7 +15,7 @@ MIB = 1024 * 1024
 # Each round starts a process, and the rounds hardly differ.
 _MOST_ROUNDS = 3
 _WARM_UP_REQUESTS = 50
-_REST_SECONDS = 1.5
+_REST_SECONDS = 2.5
 _HISTORY_TURNS = 200
 _HISTORY_BYTES = MIB // 2
 

@@ -11,6 +11,7 @@ import pytest
 from tests.server.test_client_socket import connected
 from tests.support import wire
 from tests.support.backend import HANG, saying
+from tests.support.proxy import until
 from tests.support.wire import user
 
 STREAMS = 4
@@ -64,3 +65,19 @@ async def test_a_waiting_stream_does_not_hold_its_request(
         before = held_by_the_proxy()
         await open_streams(STREAMS)
         assert (held_by_the_proxy() - before) / STREAMS < 64 * 1024
+
+
+async def test_large_requests_that_wait_for_their_session_hold_up_no_others(backend, proxy):
+    backend.say("Busy", HANG)
+    large, session = "x" * 300_000, {"x-conversation-id": "busy"}
+    async with proxy.open(headers=session) as busy:
+        await busy.until(lambda stream: stream.text)
+        waiting = [asyncio.create_task(proxy.chat(large, headers=session)) for _ in range(8)]
+        await until(lambda: open_streams_are(proxy, 9))
+        assert (await proxy.chat(large)).text == "OK"
+        assert len(backend.requests) == 2
+    assert [stream.text for stream in await asyncio.gather(*waiting)] == ["OK"] * 8
+
+
+async def open_streams_are(proxy, count):
+    return await proxy.metric("toolcards_streams_open") == count

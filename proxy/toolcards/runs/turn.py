@@ -28,12 +28,12 @@ from toolcards.store.rows import ReplyRow
 T = TypeVar("T")
 
 # A request of more bytes is worked on in a thread, so that other streams keep flowing.
-_LARGE_BODY = 256 * 1024
+LARGE_BODY = 256 * 1024
 
 
 async def work_on(body: bytes, work: Callable[[], T]) -> T:
     """Run work whose cost grows with the size of a request."""
-    return await asyncio.to_thread(work) if len(body) > _LARGE_BODY else work()
+    return await asyncio.to_thread(work) if len(body) > LARGE_BODY else work()
 
 
 def new_token() -> str:

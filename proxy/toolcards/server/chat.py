@@ -1,8 +1,9 @@
 """A chat request: loading it, starting its run, and attaching its response."""
 
 import time
+from codecs import BOM_UTF8
 from collections.abc import Awaitable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 
 from toolcards.model.events import End, Event, Start, TextDelta
@@ -12,8 +13,8 @@ from toolcards.protocols.encoder import Encoder, EncoderOptions
 from toolcards.protocols.view import View
 from toolcards.runs.launch import launch
 from toolcards.runs.streams import CLIENT_LEFT, Stream
-from toolcards.runs.turn import Turn, work_on
-from toolcards.server.http import Http
+from toolcards.runs.turn import LARGE_BODY, Turn, work_on
+from toolcards.server.http import Http, parse_body
 from toolcards.server.passthrough import forward
 from toolcards.server.response import Response
 from toolcards.server.services import Services
@@ -28,11 +29,11 @@ class ChatRoute:
 
     async def __call__(self, http: Http) -> None:
         # In two steps, so that nothing holds the request while its reply streams.
-        await (await self.begin(http, *await self._load(http)))
+        await (await self._take_in(http))
 
     async def count_tokens(self, http: Http) -> None:
         """The count of the history that the upstream would really be sent."""
-        turn = await self._turn(http, *await self._load(http))
+        turn = await self._turn(http, *await self._load(http, await self._body(http)))
         outgoing = turn.dump(await turn.rebuild_history(), Session())
         await forward(self.services, http, turn.backend, turn.backend.api.dump_count(outgoing))
 
@@ -71,11 +72,23 @@ class ChatRoute:
         )
         return self.view.encoder(request, options)
 
-    async def _load(self, http: Http) -> tuple[Request, bytes]:
+    async def _take_in(self, http: Http) -> Awaitable[None]:
+        raw = await self._body(http)
+        async with self.services.intake.place() if len(raw) > LARGE_BODY else nullcontext():
+            return await self.begin(http, *await self._load(http, raw))
+
+    async def _body(self, http: Http) -> bytes:
+        return (await http.body(self.services.config.limits.request_bytes)).removeprefix(BOM_UTF8)
+
+    async def _load(self, http: Http, raw: bytes) -> tuple[Request, bytes]:
         config, http.caller.protocol = self.services.config, self.view.protocol
-        body, raw = await http.json(config.limits)
-        incoming = Incoming(body, raw, http.headers, http.query, config.default_model)
-        request = await work_on(raw, lambda: self.view.load_request(incoming))
+
+        def load() -> Request:
+            body = parse_body(raw, config.limits.json_depth)
+            incoming = Incoming(body, raw, http.headers, http.query, config.default_model)
+            return self.view.load_request(incoming)
+
+        request = await work_on(raw, load)
         if request.task and config.task_model:
             request.model = config.task_model
         http.logged.update(view=self.view.name, model=request.model)

@@ -4,7 +4,6 @@ import random
 import re
 import time
 import zlib
-from codecs import BOM_UTF8
 from collections.abc import Mapping
 from contextlib import suppress
 from urllib.parse import parse_qsl
@@ -13,7 +12,6 @@ from starlette.types import Receive, Scope, Send
 
 from toolcards.jsontext import Json, deeper_than, dumps, loads
 from toolcards.model.caller import Caller
-from toolcards.model.limits import Limits
 from toolcards.model.request import RequestError, bad_request
 from toolcards.server.client_socket import EXTENSION, ClientSocket
 
@@ -87,20 +85,6 @@ class Http:
                 return inflated
         raise bad_request(f"The request body is not one whole {encoding} stream.")
 
-    async def json(self, limits: Limits) -> tuple[Json, bytes]:
-        raw = (await self.body(limits.request_bytes)).removeprefix(BOM_UTF8)
-        if deeper_than(raw, limits.json_depth):
-            raise bad_request(
-                f"The body nests deeper than limits.json_depth ({limits.json_depth})."
-            )
-        try:
-            body = loads(raw)
-        except ValueError as error:
-            raise bad_request(f"The request body is not valid JSON: {error}.") from None
-        if not isinstance(body, dict):
-            raise bad_request("The request body must be a JSON object.")
-        return body, raw
-
     async def start(self, status: int, headers: Mapping[str, str]) -> None:
         self.status = status
         encoded = [
@@ -115,3 +99,15 @@ class Http:
 
     async def respond_json(self, status: int, value: Json, headers: Mapping[str, str] = {}) -> None:
         await self.respond(status, dumps(value), {**headers, "content-type": "application/json"})
+
+
+def parse_body(raw: bytes, depth: int) -> Json:
+    if deeper_than(raw, depth):
+        raise bad_request(f"The body nests deeper than limits.json_depth ({depth}).")
+    try:
+        body = loads(raw)
+    except ValueError as error:
+        raise bad_request(f"The request body is not valid JSON: {error}.") from None
+    if not isinstance(body, dict):
+        raise bad_request("The request body must be a JSON object.")
+    return body

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from toolcards.backends.routing import Backends, new_session
 from toolcards.config.keys import Keys
@@ -12,6 +12,7 @@ from toolcards.runs.activity import Activity
 from toolcards.runs.approvals import Approvals
 from toolcards.runs.runtime import Runtime
 from toolcards.runs.streams import Streams
+from toolcards.server.intake import Intake
 from toolcards.store.database import open_engine
 from toolcards.store.store import Store
 from toolcards.telemetry.metrics import Metrics
@@ -25,6 +26,7 @@ class Services:
     streams: Streams
     metrics: Metrics
     runtime: Runtime
+    intake: Intake = field(default_factory=Intake)
 
 
 @asynccontextmanager
