@@ -5,6 +5,7 @@ import pytest
 from playwright.async_api import async_playwright, expect
 
 from tests.support.browser import chromium
+from tests.viewer import agent
 
 PATIENCE_MS = 30_000
 
@@ -17,6 +18,13 @@ async def firefox(path):
         await playwright.firefox.launch(channel="moz-firefox", executable_path=path) as browser,
     ):
         yield browser
+
+
+@pytest.fixture
+def launch_agent(launch, backend):
+    """Starts a proxy in front of an agent that asks for approvals."""
+    backend.responder = agent.respond
+    return lambda upstream=None, **more: launch({**agent.UPSTREAM, **(upstream or {})}, **more)
 
 
 @pytest.fixture

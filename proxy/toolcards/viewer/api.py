@@ -252,7 +252,8 @@ class Api:
             return report
         message = (
             "Requests are never stored. The process that served one keeps it in memory, and only "
-            "for a while: until newer ones take its place, or the proxy restarts."
+            "for a while: until newer ones take its place, or the proxy restarts. A very large one "
+            "is not kept at all."
         )
         raise RequestError(404, "not_found", message)
 

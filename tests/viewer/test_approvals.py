@@ -1,0 +1,51 @@
+"""The admin's answer to a request for approval."""
+
+import asyncio
+
+from tests.support import wire
+from tests.support.proxy import until
+from tests.viewer.agent import answers
+from tests.viewer.support import ADMIN, get, replies, within
+
+
+async def answer(proxy, card, decision="yes", **headers):
+    path = f"/api/calls/{card['id']}/answer"
+    response = await proxy.http.post(path, params={"decision": decision}, headers=headers)
+    return response.status_code
+
+
+async def test_of_several_answers_one_resumes_the_turn(launch_agent, backend, any_store):
+    proxy = await launch_agent(store=any_store)
+    asking = await proxy.chat("run ls", headers=within("c"))
+    [card] = asking.cards
+    assert (await get(proxy, "conversations"))["data"][0]["waiting"] == 1
+    statuses = await asyncio.gather(*(answer(proxy, card) for _ in range(3)))
+    assert sorted(statuses) == [200, 409, 409]
+
+    async def ended():
+        return [reply["state"] for reply in await replies(proxy)] == ["done", "done"]
+
+    await until(ended)
+    late = [wire.user("run ls"), wire.assistant(asking.text), wire.user("yes")]
+    assert (await proxy.post(late, headers=within("c"))).status_code == 409
+    assert answers(backend) == [[True]]
+    cards = (await get(proxy, "cards"))["data"]
+    assert [wire.pick(one, "state", "approval", "decided_by") for one in cards] == [
+        ("success", "allowed", "admin"),
+        ("pending", "allowed", "admin"),
+    ]
+    assert (await get(proxy, "conversations"))["data"][0]["waiting"] == 0
+
+
+async def test_only_the_admins_post_from_the_viewer_is_an_answer(launch_agent, backend):
+    proxy = await launch_agent(environ=ADMIN, allowed_origins=["http://app.test"])
+    [card] = (await proxy.chat("run ls")).cards
+    admin = {"authorization": "Bearer open-sesame"}
+    assert await answer(proxy, card) == 401
+    assert await answer(proxy, card, origin="http://app.test", **admin) == 403
+    assert await answer(proxy, card, "maybe", **admin) == 400
+    assert await answer(proxy, {"id": "call_tc_" + "0" * 24}, **admin) == 409
+    linked = await proxy.http.get(f"/api/calls/{card['id']}/answer?decision=yes", headers=admin)
+    assert (linked.status_code, answers(backend)) == (405, [])
+    assert await answer(proxy, card, "no", **admin) == 200
+    assert await until(lambda: answers(backend)) == [[False]]
