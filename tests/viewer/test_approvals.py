@@ -2,9 +2,11 @@
 
 import asyncio
 
+import pytest
+
 from tests.support import wire
 from tests.support.proxy import until
-from tests.viewer.agent import answers
+from tests.viewer.agent import answers, threads
 from tests.viewer.support import ADMIN, get, replies, within
 
 
@@ -35,6 +37,21 @@ async def test_of_several_answers_one_resumes_the_turn(launch_agent, backend, an
         ("pending", "allowed", "admin"),
     ]
     assert (await get(proxy, "conversations"))["data"][0]["waiting"] == 0
+
+
+@pytest.mark.parametrize("base", ["/v1", "/librechat/v1", "/openwebui/v1"])
+@pytest.mark.parametrize("earlier", [0, 1])
+async def test_the_admin_resumes_any_turn_of_any_client_in_its_session(
+    launch_agent, backend, base, earlier
+):
+    proxy, history = await launch_agent(), []
+    for prompt in [*["Hi"] * earlier, "run ls"]:
+        await proxy.chat([*history, wire.user(prompt)], base)
+        history += [wire.user(prompt), wire.assistant("OK")]
+    [card] = (await get(proxy, "cards"))["data"]
+    assert await answer(proxy, card) == 200
+    assert await until(lambda: answers(backend)) == [[True]]
+    assert len(threads(backend)) == len((await get(proxy, "conversations"))["data"]) == 1
 
 
 async def test_only_the_admins_post_from_the_viewer_is_an_answer(launch_agent, backend):

@@ -61,6 +61,7 @@ async def test_several_answers_go_together_and_can_be_changed_until_then(
     await ended(page, 2)
     badges = ["Refused", "Allowed", "Refused", "Done"]
     await expect(page.locator(".card .badge")).to_have_text(badges)
+    await expect(page.locator("#conversations .facts")).to_have_text("m4 calls")  # none failed
     assert answers(backend) == [[False, True]]
 
 

@@ -11,7 +11,7 @@ from playwright.async_api import expect
 from tests.support import wire
 from tests.support.backend import HANG, Head
 from tests.support.proxy import until
-from tests.viewer.support import say, seed
+from tests.viewer.support import get, say, seed
 
 pytestmark = pytest.mark.browser
 
@@ -151,6 +151,7 @@ async def test_an_upstream_that_is_down_is_named_until_it_is_back(page, launch):
         await page.goto(proxy.url)
         await expect(page.locator("#link")).to_have_text("Upstream down")
         await expect(page.locator("#models-note")).to_contain_text("test: connection refused")
+        assert (await get(proxy, "refusals"))["data"] == []  # the page's own asking is not listed
 
         async def models(request):
             return web.json_response({"data": [{"id": "back"}]})

@@ -226,8 +226,12 @@ def _reply_test(
 
 
 _ID = sa.bindparam("conversation", type_=replies.c.conversation.type)
-# The approval lies behind the result in a row, so it is read only where it can be open.
-_standing = sa.case((cards.c.state == "pending", cards.c.approval), else_=cards.c.state)
+# The approval lies behind the result in a row, so it is read only where it can matter.
+_standing = sa.case(
+    (cards.c.state.not_in(("pending", "error")), cards.c.state),
+    (cards.c.approval.in_(("asked", "denied")), cards.c.approval),
+    else_=cards.c.state,
+)
 _standings = sa.select(_standing.label("state"))
 _recent = _along(_standings, cards.c.conversation, _ID).limit(MOST_COUNTED).subquery()
 _first = _along(sa.select(replies.c.prompt), replies.c.conversation, _ID, sa.asc).limit(1)

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { msSince } from "./clock.js";
 import { el, fill, problem, save } from "./dom.js";
 import { Extras } from "./extras.js";
-import { callBadge, duration, tile } from "./format.js";
+import { callBadge, duration, shownState, tile } from "./format.js";
 import { icon } from "./icons.js";
 import { drawPanel } from "./panels.js";
 
@@ -62,7 +62,11 @@ export class Card {
     if (old && call.progress !== old.progress && sameBut("progress", old, call)) return;
     this.#version++;
     const [kind, summary, outcome, took, state] = this.parts;
-    Object.assign(this.node.dataset, { id: call.id, state: call.state, category: call.category });
+    Object.assign(this.node.dataset, {
+      id: call.id,
+      state: shownState(call),
+      category: call.category,
+    });
     if (old?.category !== call.category) fill(kind, tile(call.category));
     summary.textContent = summary.title = call.summary;
     outcome.textContent = outcome.title = call.outcome ?? "";

@@ -49,12 +49,15 @@ export function badge(state, word = STATES[state]) {
   return el("span.badge", { "data-state": state, title: word }, icon(state), el("span", word));
 }
 
+/** A call that was refused has not failed. */
+export const shownState = ({ state, approval }) => (approval === "denied" ? "refused" : state);
+
 /** A success that nobody saw is not green. */
 export function callBadge({ state, approval, outcome_known: known }) {
   if (state === "success" && !known) return badge("ended", "Ended");
   if (approval === "denied") return badge("refused", "Refused");
   if (state !== "pending" || !approval) return badge(state);
-  return approval === "asked" ? badge("asked", "Waiting") : badge("pending", "Allowed");
+  return approval === "asked" ? badge("asked", "Waiting") : badge("allowed", "Allowed");
 }
 
 export function tile(category) {

@@ -1,6 +1,7 @@
 // Line icons on a grid of 16.
 
 const RING = "M8 1.75a6.25 6.25 0 1 0 0 12.5 6.25 6.25 0 0 0 0-12.5z";
+const ONWARD = `${RING}M5 8h6M8.75 5.5L11 8l-2.25 2.5`;
 const PATHS = {
   file: "M9 1.75H3.5v12.5h9v-9zM9 1.75v3.5h3.5M6 8.5h4M6 11h4",
   search: "M7 2.25a4.75 4.75 0 1 0 0 9.5 4.75 4.75 0 0 0 0-9.5zM10.5 10.5l3.5 3.5",
@@ -19,7 +20,8 @@ const PATHS = {
   asked: `${RING}M6.25 6.5a1.75 1.75 0 1 1 2.6 1.5c-.55.3-.85.6-.85 1.1M8 11.25v.05`,
   refused: `${RING}M3.6 3.6l8.8 8.8`,
   warning: `${RING}M8 4.75v3.75M8 11.1v.05`,
-  active: `${RING}M5 8h6M8.75 5.5L11 8l-2.25 2.5`,
+  allowed: ONWARD,
+  active: ONWARD,
   chevron: "M6 4l4 4-4 4",
   unfold: "M5 5.5l3-3 3 3M5 10.5l3 3 3-3",
   plus: "M8 3v10M3 8h10",

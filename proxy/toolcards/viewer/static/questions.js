@@ -74,7 +74,12 @@ export class Questions {
       const { asked } = await get(`calls/${id}`);
       if (!asked) return fill(node, el("p", "This request has been answered."));
       const buttons = Object.entries(ANSWERS).map(([value, label]) =>
-        el("button", { value, onclick: () => this.answer(value, id) }, label),
+        // The second click of a double click could land on the agent's next question.
+        el(
+          "button",
+          { value, onclick: ({ detail }) => void (detail > 1 || this.answer(value, id)) },
+          label,
+        ),
       );
       const shown = el("pre", { tabindex: 0, "aria-label": "The whole call" }, asked);
       const choices = el("div.choices", buttons, el("span", { role: "status" }));

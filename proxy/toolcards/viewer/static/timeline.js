@@ -3,7 +3,7 @@
 import { msSince } from "./clock.js";
 import { el, fill } from "./dom.js";
 import { drawer } from "./drawer.js";
-import { duration } from "./format.js";
+import { duration, shownState } from "./format.js";
 
 const MOST_ROWS = 300;
 const SHORTEST_GAP_MS = 50;
@@ -67,7 +67,7 @@ function spans(heading, calls, total) {
     const to = running ? Math.max(from, total) : from + (call.duration_ms ?? 0);
     const untimed = !running && call.duration_ms == null;
     gap(at ? "Between calls" : "Before the first call", from);
-    found.push({ kind: call.state, label: call.summary, from, to, untimed });
+    found.push({ kind: shownState(call), label: call.summary, from, to, untimed });
     busyUntil = Math.max(busyUntil, to);
   }
   gap(calls.length ? "After the last call" : "Replying", total);
