@@ -2,8 +2,8 @@
 
 TEST_LIBRECHAT_URL names one that allows registration. Its settings are what `toolcards connect
 librechat --merge tests/data/librechat/browser.yaml` printed for a proxy at http://127.0.0.1:8790
-(or at TEST_LIBRECHAT_PROXY_PORT) with the one model `m`, and its BASEMENT_URL is that proxy's /v1.
-The tests start the proxy, with TEST_LIBRECHAT_KEY as its client key if that is set, and the MCP
+(or at TEST_LIBRECHAT_PROXY_PORT) with a client key and the one model `m`. Its BASEMENT_URL is that
+proxy's /v1, and its TOOLCARDS_API_KEY is TEST_LIBRECHAT_KEY. The tests start the proxy and the MCP
 server `notes`. Screenshots go to the folder TEST_SCREENSHOTS.
 """
 

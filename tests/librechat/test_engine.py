@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.librechat.client import RED
+from tests.librechat.client import RED, file, png
+from tests.librechat.client import reported as json_call
 from tests.support.backend import Head
 from tests.support.wire import DONE, ROLE, STOP, assistant, done, native_call, start
 
@@ -17,8 +18,8 @@ FOLDER = Path(__file__).parent / "engine"
 
 
 @asynccontextmanager
-async def chatting(engine, proxy, *prompts):
-    """Yields a function that waits for the next thing that the engine reports."""
+async def chatting(engine, proxy, *prompts, lists=False):
+    """Yields a function that waits for the engine's next report. `lists` adds changes of tools."""
     if not (FOLDER / "node_modules" / engine).is_dir():
         pytest.fail("LibreChat's engine is not installed. Run .ci/librechat.")
     process = await asyncio.create_subprocess_exec(
@@ -31,7 +32,8 @@ async def chatting(engine, proxy, *prompts):
     async def reported():
         line = await process.stdout.readline()
         assert line, "The engine ended early."
-        return json.loads(line)
+        report = json.loads(line)
+        return await reported() if "list" in report and not lists else report
 
     try:
         yield reported
@@ -76,12 +78,31 @@ async def test_a_call_to_the_users_own_tool_is_run_beside_the_cards(proxy, backe
     # The engine takes a reply with an earlier one's id for a new version of that one.
     role = ROLE.replace(b"chatcmpl-1", b"chatcmpl-2")
     backend.send(role, "Two", done(1, "add()", "3"), "Three", STOP, DONE)
-    async with chatting(engine, proxy, "Hi") as reported:
-        *_, turn = [await reported() for _ in range(3)]
+    async with chatting(engine, proxy, "Hi", "Next") as reported:
+        *_, turn, _ = [await reported() for _ in range(4)]
     assert shown(turn) == ["One", "2", "Found cats", "Two", "3", "Three"]
-    assert len(backend.requests) == 2
+    assert len(backend.requests) == 3
     assert [tool["function"]["name"] for tool in backend.requests[1].body["tools"]] == ["search"]
-    assert backend.messages[-1]["content"] == "Found cats"
+    assert backend.requests[1].body["messages"][-1]["content"] == "Found cats"
+    assert [message["content"] for message in backend.messages[1:-1]] == [
+        "One" + done(1, "add()", "2"),
+        "Found cats",
+        f"Two{done(1, 'add()', '3')}Three",
+    ]
+
+
+async def test_thoughts_an_image_and_a_new_name(proxy, backend, engine):
+    plot = json_call("1", "novel", result="Drawn", attachments=[file("a.png", "image/png", png())])
+    backend.say("<think>a</think>One", plot, "<think>b</think>Two")
+    async with chatting(engine, proxy, "Hi", "Next", lists=True) as reported:
+        assert [await reported(), await reported()] == [{"list": "changed"}, {"result": "Drawn"}]
+        turn = await reported()
+        assert shown(turn) == ["One", "Drawn", "Two"]
+        assert " ".join(part.get("think", "") for part in turn["parts"]).split() == ["a", "b"]
+        assert shown(await reported()) == ["OK"]
+    assert len(backend.requests) == 2
+    restored = json_call("1", "novel", result="Drawn")
+    assert backend.messages[1] == assistant(f"<think>a</think>One{restored}<think>b</think>Two")
 
 
 async def test_sixty_calls_with_large_arguments_and_then_a_retry(proxy, backend, engine):

@@ -3,6 +3,7 @@
 const { randomUUID } = require("node:crypto");
 const { Client } = require("@modelcontextprotocol/sdk/client/index.js");
 const { StreamableHTTPClientTransport } = require("@modelcontextprotocol/sdk/client/streamableHttp.js");
+const { ToolListChangedNotificationSchema } = require("@modelcontextprotocol/sdk/types.js");
 
 const [engineName, proxy, ...prompts] = process.argv.slice(2);
 const { GraphEvents, Run, createContentAggregator, formatAgentMessages } = require(engineName);
@@ -16,7 +17,11 @@ async function execute(relay, { id, name, args }) {
   const answer = await relay.callTool({ name: name.slice(0, -SUFFIX.length), arguments: args });
   const content = answer.content[0].text;
   report({ result: content });
-  return { toolCallId: id, status: "success", content };
+  const images = answer.content.slice(1).map(({ mimeType, data }) => ({
+    type: "image_url",
+    image_url: { url: `data:${mimeType};base64,${data}` },
+  }));
+  return { toolCallId: id, status: "success", content, artifact: images.length ? { content: images } : undefined };
 }
 
 async function turn(relay, tools, history) {
@@ -57,6 +62,7 @@ async function turn(relay, tools, history) {
 
 async function main() {
   const relay = new Client({ name: "test", version: "0" });
+  relay.setNotificationHandler(ToolListChangedNotificationSchema, () => report({ list: "changed" }));
   await relay.connect(new StreamableHTTPClientTransport(new URL(`${proxy}/mcp`)));
   const tools = (await relay.listTools()).tools.map(({ name, description, inputSchema }) => ({
     name: name + SUFFIX,
