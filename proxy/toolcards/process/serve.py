@@ -19,7 +19,7 @@ from toolcards.config.keys import Keys
 from toolcards.config.model import Config, ConfigError
 from toolcards.process.app import open_app
 from toolcards.process.descriptors import claim_descriptors
-from toolcards.process.heap import trim_continually
+from toolcards.process.heap import share_one_heap, trim_continually
 from toolcards.server.client_socket import ClientSocket, SocketRules
 from toolcards.server.services import Services
 
@@ -161,4 +161,5 @@ def run(main: Coroutine[Any, Any, None]) -> None:
         return
     import uvloop
 
+    share_one_heap()
     uvloop.run(main)
