@@ -7,6 +7,12 @@ from tests.support.histories import check_any_history
 from tests.support.invariants import FRAGMENTS, check_decoder, check_scanner
 from toolcards.clients.registry import VIEWS
 
+
+def _recorded(*names):
+    data = b"".join((wire.DATA / f"recordings/backends/{name}.sse").read_bytes() for name in names)
+    return [frame for frame in data.replace(b"\r", b"").split(b"\n\n") if b"data: " in frame]
+
+
 _VALUES = [None, True, 0, -1, 1.5, "", "x", "\ud83c", [], [None], [{}], {}, {"type": "x"}]
 _REPLIES = {
     "openai": [*wire.recording("slow")[:-2], wire.native_call("c", "f", "{}"), wire.STOP],
@@ -17,6 +23,9 @@ _REPLIES = {
         {"type": "web_search_tool_result", "tool_use_id": "s", "content": []},
         {"type": "tool_use", "id": "t", "name": "g", "input": {"a": 1}},
     ),
+    "responses": _recorded("hermes-responses"),
+    "ag-ui": _recorded("pydantic-ai", "agno", "langgraph-ag-ui"),
+    "langgraph": _recorded("langgraph"),
 }
 
 
@@ -46,8 +55,9 @@ def stream(data):
     line = pure.pipeline(pick(list(VIEWS)), api)
     written = b""
     for _ in range(len(data) // 4):
-        event = json.loads(pick(_REPLIES[api]).partition(b"data: ")[2])
-        written += line.feed(wire.frame(_damaged(event, pick)))
+        head, _, rest = pick(_REPLIES[api]).partition(b"data: ")
+        event = json.loads(rest.partition(b"\n")[0])
+        written += line.feed(head + wire.frame(_damaged(event, pick)))
     written += line.finish() + line.closing
     assert line.end
     assert all(

@@ -1,0 +1,169 @@
+"""What only some of the real agents can do."""
+
+import asyncio
+import json
+
+import psutil
+import pytest
+from typer.testing import CliRunner
+
+from tests.agents.test_conversations import SERVERS, assert_once_each, received
+from tests.backends.test_acp_process import is_gone
+from tests.support.chat import states
+from tests.support.proxy import until
+from tests.support.wire import assistant
+from toolcards.cli import app
+
+PICK = {
+    "name": "pick_color",
+    "parameters": {"type": "object", "properties": {"hint": {"type": "string"}}},
+}
+
+
+def with_agents(*names):
+    return pytest.mark.parametrize("agent", names, indirect=True)
+
+
+@with_agents(*SERVERS)
+async def test_doctor_names_the_api_and_starts_no_turn(agent, tmp_path):
+    async def doctor(*flags):
+        words = ["doctor", "--port=0", f"--store={tmp_path / 's.db'}", *flags]
+        environ = {"TOOLCARDS_API_KEY": agent.key or ""}
+        return await asyncio.to_thread(CliRunner().invoke, app, words, env=environ)
+
+    for url in (agent.url, f"{agent.origin}/v1"):
+        assert f"--api {agent.api}" in (await doctor("--upstream", url)).output
+    right = await doctor("--upstream", agent.url, "--api", agent.api)
+    assert (right.exit_code, "warn" in right.output) == (0, False)
+    assert agent.model.turns == []
+
+
+@with_agents("pydantic_ai", "agno")
+async def test_a_tool_that_the_client_runs(agent, connect):
+    chat, tools = await connect(agent), [{"type": "function", "function": PICK}]
+    reply = await chat.say("do:client", tools=tools)
+    (call,) = next(c["delta"]["tool_calls"] for c in reply.choices if "tool_calls" in c["delta"])
+    assert (json.loads(call["function"]["arguments"]), reply.cards) == ({"hint": "warm"}, [])
+    chat.messages[-1] = assistant(reply.text, tool_calls=[call])
+    chat.messages.append({"role": "tool", "tool_call_id": call["id"], "content": "orange"})
+    assert (await chat.say(None, tools=tools)).text == "Done."
+    assert agent.model.transcript[-1] == ("tool", "orange")
+
+
+@with_agents("langgraph", "langgraph_agui", "claude_acp")
+async def test_a_sub_agents_calls_nest_and_its_text_stays_out(agent, connect):
+    reply = await (await connect(agent)).say("do:delegate")
+    assert (reply.text.split(), states(reply)) == (["Delegating.", "Done."], ["success"] * 2)
+    assert [card["parent"] for card in reply.cards] == [None, reply.cards[0]["id"]]
+
+
+@with_agents("opencode", "claude_acp")
+async def test_thoughts_are_reasoning(agent, connect):
+    reply = await (await connect(agent)).say("do:think")
+    reasoning = "".join(choice["delta"].get("reasoning_content", "") for choice in reply.choices)
+    assert (reasoning, reply.text) == ("Let me think.", "Thought.")
+
+
+@with_agents("opencode", "claude_acp")
+async def test_a_killed_agent_comes_back_and_repeats_nothing(agent, connect):
+    chat = await connect(agent)
+    await chat.say("alpha do:weather")
+    async with chat.open("bravo do:slow") as live:
+        await until(lambda: "wait" in agent.ran, 120)
+        children = psutil.Process().children(recursive=True)
+        (process,) = [p for p in psutil.Process().children() if p.cwd() == str(agent.cwd)]
+        process.kill()
+        reply = await live.rest()
+    assert (states(reply), "killed by signal 9" in reply.error["message"]) == (
+        ["interrupted"],
+        True,
+    )
+    await until(lambda: all(is_gone(child.pid) for child in children))
+    chat.messages.append(assistant(reply.text))
+    assert (await chat.say("charlie do:plain")).text == "Fine."
+    assert_once_each(agent, "alpha", "Oslo: 4 C, rain", "charlie")
+    assert agent.ran == ["get_weather Oslo", "wait"]
+
+
+async def test_opencode_shows_live_output(opencode, connect):
+    async with (await connect(opencode)).open("do:slow") as live:
+        await live.until(lambda stream: any(c["progress"] == "waiting\n" for c in stream.cards))
+        opencode.release()
+        assert states(await live.rest()) == ["success"]
+
+
+async def graph(agent, connect, name):
+    """The adapter serves each graph at a path, and the server as an assistant."""
+    if agent.api == "langgraph":
+        return await connect(agent, name)
+    return await connect(agent, url=f"{agent.origin}/{name}")
+
+
+@with_agents("langgraph", "langgraph_agui")
+async def test_a_graphs_own_question_is_shown_and_answered(agent, connect):
+    chat = await graph(agent, connect, "question")
+    for city in ("Oslo", "Bergen"):
+        assert "Which city?" in (await chat.say(f"Plan trip {len(chat.messages)}")).text
+        assert (await chat.say(city)).text == f"You chose {city}."
+
+
+@with_agents("langgraph", "langgraph_agui")
+async def test_an_agent_in_a_sub_graph_says_each_thing_once(agent, connect):
+    chat = await graph(agent, connect, "nested")
+    await chat.say("alpha do:weather")
+    asking = await chat.say("bravo do:send")
+    assert (asking.text.count("Sending."), "Looking" in asking.text, len(asking.cards)) == (
+        1,
+        False,
+        1,
+    )
+    resumed = await chat.say("yes")
+    assert (resumed.text.strip(), states(resumed)) == ("Done.", ["success"])
+    assert agent.ran == ["get_weather Oslo", "send sam"]
+
+
+async def test_the_adapters_interrupt_as_an_outcome(langgraph_agui, connect):
+    chat = await graph(langgraph_agui, connect, "outcome")
+    await chat.say("do:send")
+    assert (states(await chat.say("yes")), langgraph_agui.ran) == (["success"], ["send sam"])
+
+
+async def test_langgraphs_assistants_and_a_deleted_thread(langgraph, connect):
+    chat = await connect(langgraph)
+    http = chat.proxy.http
+    models = (await http.get("/v1/models", headers=chat.headers)).json()["data"]
+    assert [model["id"] for model in models] == ["agent", "nested", "question"]
+    await chat.say("alpha do:weather")
+    for thread in (await http.post(f"{langgraph.url}/threads/search", json={"limit": 100})).json():
+        await http.delete(f"{langgraph.url}/threads/{thread['thread_id']}")
+    await chat.say("bravo do:plain")
+    assert_once_each(langgraph, "alpha", "Oslo: 4 C, rain", "bravo")
+
+
+async def test_a_langgraph_branch_starts_from_its_checkpoint(langgraph, connect):
+    chat = await connect(langgraph)
+    await chat.say("alpha do:plain")
+    await chat.say("bravo do:plain")
+    await chat.edit("charlie do:plain")
+    newest = {"limit": 2, "sort_by": "created_at", "sort_order": "desc"}
+    threads = (await chat.proxy.http.post(f"{langgraph.url}/threads/search", json=newest)).json()
+    branch, first = ([m["id"] for m in thread["values"]["messages"]] for thread in threads)
+    assert (branch[:2] == first[:2], branch[2] == first[2]) == (True, False)
+
+
+async def test_hermes_under_another_name_does_not_double_its_history(hermes, connect):
+    chat = await connect(hermes, "renamed")
+    for prompt in ("alpha do:weather", "bravo do:plain", "charlie do:plain", "delta do:plain"):
+        await chat.say(prompt)
+    assert_once_each(hermes, "alpha", "Oslo: 4 C, rain", "bravo", "charlie", "delta")
+
+
+@pytest.mark.parametrize(
+    ("api", "card"), [("responses", ("error", True)), ("openai", ("success", False))]
+)
+async def test_a_command_that_hermes_blocks(hermes, connect, api, card):
+    chat = await connect(hermes, api=api)
+    (blocked,) = (await chat.say("do:send")).cards
+    assert ((blocked["state"], blocked["outcome_known"]), hermes.ran) == (card, [])
+    await chat.say("do:plain")
+    assert "[tool" not in received(hermes)

@@ -1,0 +1,128 @@
+"""An ACP agent for the faults that real ones will not show on demand.
+
+A prompt's last text is its script: a JSON list of steps, each an object with one key that names a
+method of `Turn`. All that it is sent goes to `received.jsonl`. Its arguments change its handshake.
+"""
+
+import json
+import os
+import queue
+import subprocess
+import sys
+import threading
+import uuid
+from pathlib import Path
+
+MODES = sys.argv[1:]
+OPTIONS = [
+    {"optionId": f"id of {k}", "kind": k} for k in ("allow_always", "allow_once", "reject_once")
+]
+writing, responses, turns = threading.Lock(), {}, {}
+
+
+def write(text):
+    with writing:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+
+
+def send(**message):
+    write(json.dumps({"jsonrpc": "2.0", **message}) + "\n")
+
+
+class Turn:
+    def __init__(self, session):
+        self.session, self.cancelled, self.result = session, threading.Event(), {}
+        self.waiting = []
+
+    def play(self, request_id, text):
+        for step in json.loads(text) if text.startswith("[") else [{"say": "OK"}]:
+            for name, value in step.items():
+                getattr(self, name)(value)
+        reason = "cancelled" if self.cancelled.is_set() else "end_turn"
+        send(id=request_id, result={"stopReason": reason, **self.result})
+
+    def update(self, update):
+        send(method="session/update", params={"sessionId": self.session, "update": update})
+
+    def say(self, text):
+        self.update(
+            {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
+        )
+
+    def call(self, fields):
+        self.update({"sessionUpdate": "tool_call_update", **fields})
+
+    def request(self, message):
+        request_id = uuid.uuid4().hex
+        self.waiting.append(responses.setdefault(request_id, queue.Queue()))
+        send(id=request_id, method=message["method"], params={"sessionId": self.session, **message})
+
+    def ask(self, call):
+        self.request({"method": "session/request_permission", "toolCall": call, "options": OPTIONS})
+
+    def say_answers(self, _):
+        self.say(json.dumps([answer.get(timeout=60) for answer in self.waiting]))
+
+    def say_environment(self, _):
+        Path("environment.json").write_text(json.dumps(dict(os.environ)))
+        self.say(os.environ.get("MODEL_API_KEY", ""))
+
+    def flood(self, count):
+        for _ in range(count):
+            self.say("x" * 1000)
+
+    def spawn(self, _):
+        command = [sys.executable, "-c", "import time; time.sleep(120)"]
+        self.say(f"{os.getpid()} {subprocess.Popen(command, start_new_session=True).pid}")
+
+    def wait(self, _):
+        self.cancelled.wait(60)
+
+    def raw(self, text):
+        write(text)
+
+    def end(self, result):
+        self.result = result
+
+    def exit(self, status):
+        print("Out of memory", file=sys.stderr, flush=True)
+        os._exit(status)
+
+
+def answer(method, params):
+    if method == "initialize":
+        sessions = {"close": {}} if "closes" in MODES else {}
+        return {
+            "protocolVersion": 2 if "future" in MODES else 1,
+            "agentCapabilities": {
+                "loadSession": "forgetful" not in MODES,
+                "sessionCapabilities": sessions,
+            },
+            "agentInfo": {"name": "Scripted", "version": "1.0"},
+            "authMethods": [{"id": "a", "description": "Run `scripted login`"}],
+        }
+    if method == "session/load":
+        Turn(params["sessionId"]).say("Replayed history")
+    return {"sessionId": uuid.uuid4().hex} if method == "session/new" else {}
+
+
+for line in sys.stdin:
+    with Path("received.jsonl").open("a") as log:
+        log.write(line)
+    message = json.loads(line)
+    method, params = message.get("method"), message.get("params")
+    if "silent" in MODES:
+        continue
+    if not method:
+        responses[message["id"]].put(message.get("result") or message["error"])
+    elif method == "session/cancel":
+        turns[params["sessionId"]].cancelled.set()
+    elif method == "session/prompt":
+        turn = turns[params["sessionId"]] = Turn(params["sessionId"])
+        script = params["prompt"][-1].get("text", "")
+        threading.Thread(target=turn.play, args=(message["id"], script), daemon=True).start()
+    elif method == "session/new" and "logged-out" in MODES:
+        send(id=message["id"], error={"code": -32000, "message": "Authentication required"})
+    else:
+        send(id=message["id"], result=answer(method, params))

@@ -1,0 +1,109 @@
+"""The parts of AG-UI that none of the real servers in tests/agents sends."""
+
+import pytest
+
+from tests.support import pure, wire
+from tests.support.backend import HANG
+from tests.support.chat import Chat, states
+from tests.support.wire import pick
+
+
+def event(kind, **fields):
+    return wire.frame({"type": kind, **fields})
+
+
+def call(call_id, name, **more):
+    return event(
+        "TOOL_CALL_CHUNK", toolCallId=call_id, toolCallName=name, delta='{"a":', **more
+    ) + event("TOOL_CALL_CHUNK", delta="1}")
+
+
+def result(call_id, content):
+    return event("TOOL_CALL_RESULT", messageId=f"r-{call_id}", toolCallId=call_id, content=content)
+
+
+def text(message_id, delta, **more):
+    return event("TEXT_MESSAGE_CHUNK", messageId=message_id, delta=delta, **more)
+
+
+FINISHED = event("RUN_FINISHED")
+
+
+@pytest.fixture
+async def chat(launch, backend):
+    backend.responder = lambda seen: [text("m", "OK"), FINISHED]
+    return Chat(await launch({"api": "ag-ui", "url": f"{backend.url}/agent/"}))
+
+
+def test_chunks_reasoning_sub_agents_and_files():
+    inner = {"subagentRunId": "s"}
+    image = {"type": "image", "source": {"type": "data", "mimeType": "image/png", "value": "AAAA"}}
+    stream = pure.run(
+        [
+            event("REASONING_MESSAGE_CONTENT", messageId="t", delta="Hm"),
+            text("1", "One."),
+            text("2", "Two."),
+            call("a", "delegate"),
+            event("SUBAGENT_STARTED", name="helper", parentToolCallId="a", **inner),
+            text("3", "Inner", **inner),
+            call("b", "look", **inner),
+            result("b", [{"type": "text", "text": "Seen"}, image]),
+            result("a", "Done"),
+            FINISHED,
+        ],
+        api="ag-ui",
+    )
+    assert (stream.text, stream.choices[1]["delta"]) == (
+        "One.\n\nTwo.",
+        {"reasoning_content": "Hm"},
+    )
+    outer, child = stream.cards
+    assert pick(child, "input", "result", "parent") == ({"a": 1}, "Seen", outer["id"])
+    assert child["attachments"][0]["url"] == "data:image/png;base64,AAAA"
+    assert "Inner" in [update["progress"] for update in stream.updates]
+
+
+@pytest.mark.parametrize(
+    ("ending", "says"),
+    [
+        (event("RUN_ERROR", message="Broke"), "Broke"),
+        (event("RUN_FINISHED", outcome={"type": "cancelled"}), "cancelled the run"),
+        (b"data: Oops\n\n", "not a JSON object"),
+    ],
+)
+def test_a_run_that_fails(ending, says):
+    stream = pure.run([call("a", "look"), text("1", "A"), ending], api="ag-ui")
+    assert (states(stream), says in stream.error["message"]) == (["interrupted"], True)
+
+
+async def test_a_result_is_not_held_while_the_agent_is_silent(chat, backend):
+    backend.send(call("a", "look"), result("a", "Seen"), HANG)
+    async with chat.open("Hi") as live:
+        await live.until(lambda stream: states(stream) == ["success"])
+    assert backend.requests[0].path == "/v1/agent/"
+
+
+@pytest.mark.parametrize(
+    ("schema", "answer", "payload"),
+    [
+        ({}, "Oslo", "Oslo"),
+        ({"type": "boolean"}, "Yes.", True),
+        ({"properties": {"days": {"type": "integer"}}}, "3", {"days": 3}),
+        ({"properties": {"a": {}, "b": {}}}, '{"a": 1, "b": 2}', {"a": 1, "b": 2}),
+    ],
+)
+async def test_any_other_interrupt_is_a_question(chat, backend, schema, answer, payload):
+    asked = {"id": "i", "reason": "input_required", "message": "Which?", "responseSchema": schema}
+    backend.send(event("RUN_FINISHED", outcome={"type": "interrupt", "interrupts": [asked]}))
+    assert "Which?" in (await chat.say("Plan a trip")).text
+    await chat.say(answer)
+    first, second = (seen.body for seen in backend.requests)
+    assert second["resume"] == [{"interruptId": "i", "status": "resolved", "payload": payload}]
+    assert pick(second, "threadId", "messages") == pick(first, "threadId", "messages")
+    assert second["runId"] != first["runId"]
+
+
+async def test_a_result_for_a_tool_that_the_client_also_has_makes_a_card(chat, backend):
+    backend.send(call("a", "look"), result("a", "Seen"), FINISHED)
+    reply = await chat.say("Hi", tools=[{"type": "function", "function": {"name": "look"}}])
+    assert (states(reply), reply.finishes) == (["success"], ["stop"])
