@@ -58,7 +58,9 @@ async def test_every_view_streamed_and_not(rig, name):
         assert "and the second failed." in reading.text, way
         if way.view in ("cards", "anthropic", "ai-sdk", "ag-ui"):
             assert len(reading.cards) == 2, way
-            assert reading.usage in ((30, 15), None if name == "pydantic-ai" else ()), way
+            # pydantic-ai reports no usage, and a Messages reply has no way to say that.
+            none = (0, 0) if way.view == "anthropic" else None
+            assert reading.usage == (none if name == "pydantic-ai" else (30, 15)), way
 
 
 @pytest.mark.parametrize("name", APIS)

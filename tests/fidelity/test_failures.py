@@ -125,6 +125,12 @@ async def test_a_call_that_is_whole_but_badly_written_goes_to_the_client(rig):
     await rig.each(wrapped, lambda r: r.calls, ways("anthropic", "ai-sdk", "ag-ui"), tools=["get"])
 
 
+async def test_a_whole_call_in_a_translated_reply_that_was_cut_short(rig):
+    rig = await rig("anthropic")
+    rig.plays(*wire.anthropic_reply(USE, stop="max_tokens"))
+    await rig.each([], lambda reading: reading.calls, TRANSLATED, tools=["get"])
+
+
 async def test_calls_that_anthropic_rejected(rig):
     rig = await rig("anthropic")
     rig.plays(*wire.anthropic_reply(USE, stop="schema_enforcement_failed"))

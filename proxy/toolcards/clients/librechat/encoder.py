@@ -104,6 +104,12 @@ class RelayEncoder(InsertingEncoder):
         return before + self.frame({"tool_calls": [call]}, finish="tool_calls")
 
     def call_delta(self, event: CallDelta) -> bytes:
+        if self.forwarding:
+            return self._call(event)
+        self._held_calls.append(event)
+        return b""
+
+    def _call(self, event: CallDelta) -> bytes:
         before = b""
         if event.index == len(self._call_indexes):
             before = self._pieces(self._thoughts.release())
@@ -122,7 +128,13 @@ class RelayEncoder(InsertingEncoder):
         return "tool_calls" if self._cards and not has_cut_call else super().finish_reason(reason)
 
     def end(self, end: End) -> bytes:
-        return (b"" if end.failure else self._last_text()) + super().end(end)
+        if end.failure:
+            return super().end(end)
+        held, self._held_calls = self._held_calls, []
+        last = self._last_text() + b"".join(map(self._call, () if end.cut_short else held))
+        return last + super().end(
+            replace(end, reason="tool_calls") if self._call_indexes and held else end
+        )
 
     def failure(self, failure: Failure) -> bytes:
         return self._role() + super().failure(failure)
