@@ -43,7 +43,9 @@ def _same_text(direct, seen, way, api):
 
 
 def _same_cards(direct, seen, way):
-    if way.view in ("markdown", "tags") or way == Way("openwebui", False):
+    # LibreChat's question shows the call, which gets its card with the answer.
+    is_question = way.view == "librechat" and direct.finish == "approval"
+    if is_question or way.view in ("markdown", "tags") or way == Way("openwebui", False):
         return all(name in seen.text for name in direct.cards)
     return len(seen.cards) >= len(direct.cards)
 

@@ -70,8 +70,9 @@ async def test_a_killed_agent_comes_back_and_repeats_nothing(agent, connect):
     await chat.say("alpha do:weather")
     async with chat.open("bravo do:slow") as live:
         await until(lambda: "wait" in agent.ran, 120)
-        children = psutil.Process().children(recursive=True)
         (process,) = [p for p in psutil.Process().children() if p.cwd() == str(agent.cwd)]
+        children = process.children(recursive=True)
+        assert children
         process.kill()
         reply = await live.rest()
     assert (states(reply), "killed by signal 9" in reply.error["message"]) == (

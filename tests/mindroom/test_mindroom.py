@@ -77,3 +77,27 @@ async def test_cards_stream_and_the_next_turn_has_the_result(backend, mindroom, 
         ]
     assert "What was the product?" in json.dumps(backend.messages)
     assert "7006652" not in json.dumps(backend.messages)
+
+
+async def test_a_message_that_was_edited_away_does_not_reach_the_model(backend, mindroom, tmp_path):
+    backend.responder = lambda seen: saying(f"Reply {len(backend.requests)}.")
+    command = ("serve", "--upstream", mindroom, "--port", 0, "--store", tmp_path / "store.db")
+    headers = {"authorization": "Bearer key", "x-conversation-id": "c", "x-user-id": "u"}
+    history = []
+
+    async def say(proxy, prompt):
+        """What the model then has, with the headers that `connect` prints."""
+        history.append(user(prompt))
+        sent = {**headers, "x-message-id": prompt}
+        response = await proxy.post(history, "/librechat/v1", sent, model="general")
+        history.append(assistant(wire.Stream(response.content).text))
+        heard = json.dumps(backend.messages)
+        return [word for word in ("Apples", "Mistake", "Cherries", "Dates") if word in heard]
+
+    async with as_process(*command) as proxy:
+        await say(proxy, "Apples")
+        assert await say(proxy, "Mistake") == ["Apples", "Mistake"]
+    del history[-2:]
+    async with as_process(*command) as proxy:
+        assert await say(proxy, "Cherries") == ["Apples", "Cherries"]
+        assert await say(proxy, "Dates") == ["Apples", "Cherries", "Dates"]
