@@ -1,23 +1,57 @@
 """Stores that releases wrote. Never change or remake one: add a file for each new format."""
 
 import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
+from alembic import command, config
 
+from tests.backends.test_responses import message, response
 from tests.history.test_anthropic_upstream import FOUND, SEARCH, THINKING, words
 from tests.history.test_repairs import call, calling, result
 from tests.support.stores import rows
 from tests.support.strict import strictly
 from tests.support.wire import DATA, assistant, done, pick, user
+from tests.viewer import agent
 from toolcards.store import facts, schema
-from toolcards.store.database import open_engine
+from toolcards.store.database import is_postgres, open_engine
 
 CALLER = {"Authorization": "Bearer fixture", "X-User-Id": "u1"}
+# Each file has the rows of the one before it, and then rows that use what its format added.
+FORMATS = sorted(path.stem for path in DATA.glob("stores/*.db"))
+since_0002 = pytest.mark.parametrize("store", FORMATS[1:], indirect=True)
 
 
-@pytest.fixture(params=sorted(DATA.glob("stores/*.db")), ids=lambda path: path.stem)
-def store(request, tmp_path):
-    return str(shutil.copy(request.param, tmp_path))
+@pytest.fixture(params=FORMATS)
+def store(request, any_store):
+    file = DATA / f"stores/{request.param}.db"
+    if is_postgres(any_store):
+        copy_to_postgres(file, any_store)
+    else:
+        shutil.copy(file, any_store)
+    open_engine(any_store).dispose()
+    return any_store
+
+
+def copy_to_postgres(file, url):
+    """Makes the tables of the file's format, and fills them with its rows."""
+    engine = sa.create_engine(sa.make_url(url).set(drivername="postgresql+psycopg"))
+    source = sqlite3.connect(f"{file.as_uri()}?immutable=1", uri=True)
+    source.row_factory = sqlite3.Row
+    with closing(source), engine.begin() as connection:
+        settings = config.Config(attributes={"connection": connection})
+        folder = Path(schema.__file__).with_name("migrations")
+        settings.set_main_option("script_location", str(folder))
+        command.upgrade(settings, file.stem)
+        for name in (schema.replies.name, schema.cards.name, schema.facts.name):
+            table = sa.Table(name, sa.MetaData(), autoload_with=connection)
+            for row in map(dict, source.execute(f"SELECT * FROM {name} ORDER BY rowid")):
+                row.pop("seq", None)
+                connection.execute(table.insert().values(row))
+    engine.dispose()
 
 
 def test_the_current_format_has_a_file():
@@ -25,7 +59,7 @@ def test_the_current_format_has_a_file():
 
 
 def test_it_opens_whole(store):
-    assert [pick(card, "name", "state", "anchor") for card in rows(store, schema.cards)] == [
+    assert [pick(card, "name", "state", "anchor") for card in rows(store, schema.cards)[:7]] == [
         ("divide", "error", 7),
         ("read_file", "error", 7),
         ("odd", "success", 3),
@@ -36,7 +70,7 @@ def test_it_opens_whole(store):
     ]
     replies = rows(store, schema.replies)
     assert pick(replies[0], "conversation", "user_id", "prompt") == ("first", "u1", "Divide")
-    assert (len(replies), replies[4]["usage"]["total_tokens"]) == (6, 15)
+    assert (replies[4]["usage"]["total_tokens"], replies[5]["state"]) == (15, "done")
     engine = open_engine(store)
     with engine.connect() as connection:
         connection.execute(schema.facts.update().values(expires_at=None))
@@ -56,3 +90,32 @@ async def test_its_replies_are_still_recognised(backend, launch, store):
     proxy = await launch({"api": "anthropic"}, store=store)
     await proxy.chat([user("Search"), assistant("Found."), user("Next")], headers=CALLER)
     assert backend.messages[1] == assistant([THINKING, SEARCH, FOUND, words("Found.")])
+
+
+@since_0002
+def test_approvals_and_whole_results_open(store):
+    asked, ran, task, plot = rows(store, schema.cards)[7:11]
+    assert pick(asked, "state", "approval", "decided_by") == ("pending", "allowed", "user u1")
+    assert (ran["result"], plot["parent"]) == ("Ran", task["id"])
+    assert "data:image/png;base64,AAAA" in str(plot["attachments"])
+    assert pick(rows(store, schema.replies)[9], "reasoning", "finish_reason") == ("Hm", "length")
+
+
+@since_0002
+async def test_its_sessions_go_on(backend, launch, store):
+    backend.responder = lambda seen: response(message("OK"))
+    proxy = await launch({"api": "responses"}, store=store)
+    headers = {**CALLER, "X-Conversation-Id": "chained"}
+    await proxy.chat([user("One"), assistant("OK"), user("Two")], headers=headers)
+    assert backend.requests[-1].body["previous_response_id"] == "resp_kept"
+
+    backend.responder = agent.respond
+    proxy = await launch(agent.UPSTREAM, store=store)
+    question = (
+        "May I?\n\n**Allow this call?** (request 707512)\n\n"
+        '```text\nBash\n{\n  "command": "ls"\n}\n```\n\nReply **yes**, **always** or **no**.'
+    )
+    history = [user("run ls"), assistant(question), user("yes"), assistant("Resumed."), user("Go")]
+    await proxy.chat(history, headers={**CALLER, "X-Conversation-Id": "approved"})
+    assert backend.requests[-1].body["threadId"] == "ef94b570-90af-413e-8d49-a965521913d8"
+    assert agent.prompts(backend) == ["run ls", "Go"]
