@@ -24,6 +24,9 @@ TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1\n    f()\
         ('{"data": [1, {"error": null}], "error": "Timed ou…', "Timed ou"),
         ('{"error": "Gone", "log": "line \\…', "Gone"),
         ('{"error": {"mess…', '{"error": {"mess…'),
+        ('{"output": "No", "exit_code": 1}\n\n[Tool loop warning: count=2; {"a": 1}]', "No"),
+        ('{"error": "Gone"}\n\n[Subdirectory context discovered: a]\nRules', "Gone"),
+        ("[Tool execution skipped]", "[Tool execution skipped]"),
     ],
 )
 def test_a_failure_and_its_reason(name: str, result: str, reason: str) -> None:
@@ -37,6 +40,7 @@ def test_a_failure_and_its_reason(name: str, result: str, reason: str) -> None:
     "result",
     [
         "",
+        '{"output": "ok", "exit_code": 0}\n\n[Tool loop warning: {"error": "same"}]',
         "0 errors",
         "0 errors, 2 warnings",
         "Errors: 0",

@@ -37,6 +37,7 @@ _PLAIN_OPENING = re.compile(
     | MCP[ ]error[ ]-?\d
     | The[ ]user[ ]doesn't[ ]want[ ]to[ ](?:proceed|take)
     | \[Request[ ]interrupted[ ]by[ ]user
+    | \[Tool[ ]execution[ ](?:cancelled|skipped)
     | Permission[ ]to[ ]use[ ]\S++[^\n]*[ ]denied
     | This[ ](?:Bash[ ])?command[ ][^\n]*?requires?[ ]approval
     | \w++[ ][^\n]*?[ ]was[ ]blocked\.[ ]For[ ]security

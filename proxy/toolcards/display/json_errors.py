@@ -30,6 +30,8 @@ class _Report(msgspec.Struct):
 
 
 _decode = msgspec.json.Decoder(_Report).decode
+# Hermes adds notes for its model after a result, such as one about a repeated failure.
+_NOTE = re.compile(r"}\n\n\[[A-Z]")
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]')
 _FAILED_FIELD = re.compile(
     r"""
@@ -45,8 +47,9 @@ _FAILED_FIELD = re.compile(
 
 def json_error(result: str) -> str | None:
     """The reason, possibly empty, if the result is an object that reports failure. Else None."""
+    note = _NOTE.search(result)
     try:
-        report = _decode(result)
+        report = _decode(result[: note.start() + 1] if note else result)
     except (ValueError, RecursionError):
         return _cut_error(result[:-1][:MAX_CUT_SCAN]) if result.endswith(CUT_MARK) else None
     if report.error:
