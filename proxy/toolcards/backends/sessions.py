@@ -13,10 +13,11 @@ from contextlib import suppress
 import sqlalchemy as sa
 
 from toolcards.backends.backend import Backend
+from toolcards.history.approvals import is_answer
 from toolcards.history.memory import Remembered, hash_of
 from toolcards.history.rebuild import History
 from toolcards.model.caller import Caller
-from toolcards.model.request import SESSION_HEADERS, Request, filled
+from toolcards.model.request import NO_RETRY, SESSION_HEADERS, Request, RequestError, filled
 from toolcards.model.session import Session
 from toolcards.protocols.upstream import Upstream
 from toolcards.store import sessions
@@ -26,6 +27,11 @@ from toolcards.store.store import Store
 
 _SAFE_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _BUSY_POLL_SECONDS = 0.1
+# If it counted, a retry of it could allow the agent's next call.
+_ANSWER_ALONE = (
+    "An answer to a request for approval counts only after the reply that asked. Nothing was run. "
+    "Send it again with the conversation's earlier messages."
+)
 
 
 class SessionChooser:
@@ -35,7 +41,11 @@ class SessionChooser:
         self, backend: Backend, caller: Caller, request: Request, history: History, reply: ReplyRow
     ) -> None:
         upstream = backend.settings
+        # Whether a caller who sends only the new message has left a request for approval behind.
+        self.passes_question = False
         self._reply = reply
+        self._prompt = history.prompt
+        self._keeps_cut_turns = backend.api.keeps_cut_turns
         self._last = _usable(history, reply, backend)
         self._keeps_state = upstream.sessions or bool(history.decisions)
         self._has_replies = bool(history.lineage)
@@ -53,6 +63,11 @@ class SessionChooser:
         callers_own = (SESSION_HEADERS[0], upstream.session_header.lower())
         if not any(filled(caller.headers, name) for name in callers_own):
             self._first = next(iter(self._headers.values()), "")
+
+    @property
+    def may_continue(self) -> bool:
+        """Whether the last reply is of this conversation, upstream and model."""
+        return bool(self._last and self._last.conversation == self._reply.conversation)
 
     def headers(self, session: Session) -> dict[str, str]:
         return dict.fromkeys(self._headers, session.id) if session.id else self._headers
@@ -78,7 +93,7 @@ class SessionChooser:
 
     def _claim(self, connection: sa.Connection) -> Session:
         last, reply = self._last, self._reply
-        if last and last.conversation == reply.conversation:
+        if last and self.may_continue:
             # A reply of format 0001 names no upstream or session, and ran in the first one.
             in_first = not last.upstream and sessions.newest_id(connection, reply) == last.id
             session = Session(
@@ -98,6 +113,12 @@ class SessionChooser:
         if newest := sessions.newest_turn(connection, self._reply):
             if newest.state == "open":
                 return None
+            if newest.asked:
+                if is_answer(self._prompt):
+                    raise RequestError(409, "approval_elsewhere", _ANSWER_ALONE, NO_RETRY)
+                self.passes_question = True
+                if not self._keeps_cut_turns:  # that session takes nothing but the answer
+                    return self.branch()
             handle, turn = newest.handle or {}, newest.session_turn + 1
             session = Session(newest.session, "continued", handle, turn)
         return session if self._take(connection, session) else None

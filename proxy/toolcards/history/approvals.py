@@ -36,6 +36,9 @@ class Asked:
     decisions: dict[str, Decision] = field(default_factory=dict)
     # Whether the conversation has gone on with another message, so that no answer counts any more.
     passed: bool = False
+    # The card that was answered last, until the user is shown the next question. Another typed
+    # answer before that is a second try, and must not decide a call that they have not seen.
+    just_answered: str = ""
 
     @classmethod
     def of(cls, reply: Remembered) -> "Asked | None":
@@ -53,6 +56,15 @@ class Asked:
     @property
     def undecided(self) -> list[Card]:
         return [card for card in self.cards if card.id not in self.decisions]
+
+
+def question_label(card: Card) -> str:
+    """Tells the question about this card from any other, even one that shows the same call."""
+    return f"(request {card.id[-6:]})"
+
+
+def is_answer(text: str) -> bool:
+    return bool(_ANSWER.fullmatch(text))
 
 
 def fold(entries: list[Entry]) -> tuple[list[Entry], Asked | None]:
@@ -80,17 +92,19 @@ def fold(entries: list[Entry]) -> tuple[list[Entry], Asked | None]:
 def _belongs_to_question(entry: Entry, asked: Asked) -> bool:
     """Whether this is an answer, which is then noted, or the next question. That is not stored."""
     turn, undecided = entry.turn, asked.undecided
-    if not undecided:
-        return False
     if isinstance(turn, Answer):
-        return bool(asked.decisions) and not entry.stored
+        if entry.stored or not (undecided and asked.decisions):
+            return False
+        if question_label(undecided[0]) in turn.text:
+            asked.just_answered = ""
+        return True
     typed = turn.role == "user" and not turn.synthetic
     only_text = all(isinstance(part, Text) for part in turn.parts)
     answer = _ANSWER.fullmatch(turn.text) if typed and only_text else None
-    card_id = answer and (answer[2] or undecided[0].id)
-    if not (answer and card_id and card_id in (card.id for card in undecided)):
+    if not answer or (answer[2] and answer[2] not in (card.id for card in undecided)):
         return False
-    asked.decisions[card_id] = cast(Decision, answer[1].lower())
+    asked.just_answered = answer[2] or asked.just_answered or undecided[0].id
+    asked.decisions[asked.just_answered] = cast(Decision, answer[1].lower())
     return True
 
 

@@ -10,6 +10,7 @@ from toolcards.history.memory import lineage
 from toolcards.history.rebuild import History
 from toolcards.model.cards import Decision
 from toolcards.model.events import End, Event
+from toolcards.model.request import NO_RETRY, RequestError
 from toolcards.model.session import Session
 from toolcards.model.turns import decision_message
 from toolcards.protocols.api import Outgoing
@@ -22,14 +23,21 @@ from toolcards.runs.run import Client, Run
 from toolcards.runs.streams import Stream
 from toolcards.runs.turn import Turn, new_token, work_on
 
+_ELSEWHERE = (
+    "This request for approval can be answered only in the conversation that it was made in, and "
+    "with the model that made it. Nothing was run."
+)
+
 
 async def launch(turn: Turn, history: History, stream: Stream, client: Client, by: str = "") -> Run:
     """`by` names who gave the answers that the history ends in, if that was not its user."""
     recording, by = turn.recording(history), by or f"user {turn.request.user}".strip()
     reply, approvals = recording.reply, turn.runtime.approvals
-    if history.asked and history.decisions:
-        await approvals.accept(history.asked, by)
     chooser = SessionChooser(turn.backend, turn.caller, turn.request, history, reply)
+    if history.asked and history.decisions:
+        if not chooser.may_continue:
+            raise RequestError(409, "approval_elsewhere", _ELSEWHERE, NO_RETRY)
+        await approvals.accept(history.asked, by)
     session = await chooser.choose(turn.runtime.store, lambda: bool(stream.cancelled))
 
     def dump_in(session: Session) -> Outgoing:
@@ -45,6 +53,8 @@ async def launch(turn: Turn, history: History, stream: Stream, client: Client, b
             raise closed()
     except Exception:
         recording.withdraw()
+        if history.asked and history.decisions:  # the answer is spent, so no time-out will come
+            await turn.backend.abandon(history.asked.reply.handle)
         raise
     _report(turn, history, outgoing)
     run = Run(stream, turn.backend, outgoing, turn.caller, turn.runtime.limits)
@@ -53,10 +63,13 @@ async def launch(turn: Turn, history: History, stream: Stream, client: Client, b
         run.opening = questions.reopened(history.asked.reply.cards, history.asked.decisions)
     elif session.origin == "continued" or session.handle:
         run.in_new_session = lambda: dump_in(chooser.branch())
-    if turn.backend.api.asks_approval:
-        if not history.decisions and (history.asked or session.origin == "branched"):
-            cause = "next message" if history.asked else "edit"
-            await approvals.refuse_conversation(turn.tenant, reply.conversation, cause)
+    asks = turn.backend.api.asks_approval
+    passed = bool(history.asked and history.asked.passed) or chooser.passes_question
+    edited = asks and bool(history.asked or session.origin == "branched")
+    if (passed or edited) and not (history.decisions or turn.request.task):
+        cause = "next message" if passed else "edit"
+        await approvals.refuse_conversation(turn.tenant, reply.conversation, cause)
+    if asks:
         _allow_questions(run, turn, history, session, recording)
     run.attach(client, recording)
     run.start()

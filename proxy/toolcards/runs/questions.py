@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 
+from toolcards.history.approvals import question_label
 from toolcards.markup.code import CodeTracker
 from toolcards.markup.markdown import fenced_block
 from toolcards.model.cards import REFUSED, Card, Decision
@@ -16,8 +17,7 @@ def question(card: Card, said: str = "") -> Question:
     code = CodeTracker()
     code.feed(said)
     lead = f"{code.closer()}\n\n" if said else ""
-    # The end of the id tells this reply from any other that asks the same.
-    heading = f"**Allow this call?** (request {card.id[-6:]})"
+    heading = f"**Allow this call?** {question_label(card)}"
     return Question(card, f"{lead}{heading}\n\n{fenced_block(whole_call(card))}", _PROMPT)
 
 
