@@ -168,3 +168,14 @@ async def test_a_command_that_hermes_blocks(hermes, connect, api, card):
     assert ((blocked["state"], blocked["outcome_known"]), hermes.ran) == (card, [])
     await chat.say("do:plain")
     assert "[tool" not in received(hermes)
+
+
+async def test_a_langgraph_thread_goes_on_after_stop_with_only_the_new_message(langgraph, connect):
+    """A real model refuses a call that has no result, and would do so on every later turn."""
+    chat = await connect(langgraph)
+    await chat.stop("alpha do:slow", lambda: "wait" in langgraph.ran)
+    for prompt in ("bravo", "charlie"):
+        chat.messages = []
+        await chat.say(prompt)
+    roles = [role for role, _ in langgraph.model.transcript]
+    assert roles == ["user", "assistant", "call", "tool", "user", "assistant", "user"]

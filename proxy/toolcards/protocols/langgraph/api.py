@@ -7,6 +7,7 @@ from urllib.parse import quote
 from toolcards.history.rebuild import History
 from toolcards.jsontext import Json, dumps, load_object, loads, member, objects, string
 from toolcards.model.caller import Caller
+from toolcards.model.cards import INTERRUPTED
 from toolcards.model.request import Request, bad_request
 from toolcards.model.session import Session
 from toolcards.model.turns import (
@@ -55,6 +56,13 @@ class GraphApi(HttpApi):
         if not thread or interrupts or bool(system) != bool(handle.get("system")):
             return whole()
         new = _messages(system, history.new_steps())
+
+        def after_cut(state: bytes) -> Outgoing:
+            return run(thread, {}, input={"messages": _missing_results(state) + new["messages"]})
+
+        # Only a caller who sends no history goes on from a turn that was cut short.
+        if session.origin == "continued" and handle.get("cut"):
+            return Outgoing(f"threads/{quote(thread, safe='')}/state", method="GET", then=after_cut)
         if session.origin == "continued":
             return run(thread, {}, input=new)
 
@@ -109,6 +117,18 @@ def _listed(body: bytes) -> list[Json]:
         return objects(loads(body))
     except ValueError:
         return []
+
+
+def _missing_results(state: bytes) -> list[Json]:
+    """Without these, a model refuses every later turn of the thread."""
+    messages = objects(member(load_object(state) or {}, "values").get("messages"))
+    answered = {string(message, "tool_call_id") for message in messages}
+    calls = (string(call, "id") for one in messages for call in objects(one.get("tool_calls")))
+    return [
+        {"role": "tool", "tool_call_id": call_id, "content": INTERRUPTED, "status": "error"}
+        for call_id in calls
+        if call_id not in answered
+    ]
 
 
 def _run(assistant: str, has_system: bool, thread: str, known: Json, **fields: object) -> Outgoing:

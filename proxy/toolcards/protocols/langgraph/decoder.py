@@ -76,6 +76,8 @@ class GraphDecoder(AgentDecoder):
 
     def close(self, failure: Failure | None = None) -> list[Event]:
         self.reason = None if failure else "stop"
+        if failure:
+            self.handle["cut"] = True
         if self.handle.get("interrupts"):
             self.handle["seen"] = sorted(self._seen)
         return super().close(failure)
