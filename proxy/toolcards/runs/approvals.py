@@ -100,6 +100,8 @@ class Approvals:
         self._store.queue.submit(
             partial(approvals.refuse_conversation, tenant=tenant, conversation=conversation, by=by)
         )
+        # In one commit with the reply that comes next, this would refuse what that one asks.
+        await self._store.queue.flush()
         await self._until_abandoned()
 
     async def close(self) -> None:
