@@ -21,6 +21,7 @@ async def test_allow_then_refuse(agent, connect):
     chat = await connect(agent)
     asking = await chat.say("do:send-mixed")
     assert_asks(asking, "sam")
+    assert asking.text.count("Sending.") == 1
     assert (asking.cards[-1]["state"], asking.cards[-1]["approval"]) == ("pending", "asked")
     assert "send sam" not in agent.ran
 

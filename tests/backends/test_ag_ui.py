@@ -107,3 +107,55 @@ async def test_a_result_for_a_tool_that_the_client_also_has_makes_a_card(chat, b
     backend.send(call("a", "look"), result("a", "Seen"), FINISHED)
     reply = await chat.say("Hi", tools=[{"type": "function", "function": {"name": "look"}}])
     assert (states(reply), reply.finishes) == (["success"], ["stop"])
+
+
+AGNO = event("RAW", source="agno", event={"event": "RunStarted"})
+
+
+def asking(call_id):
+    interrupt = {"id": "i", "reason": "tool_call", "toolCallId": call_id}
+    outcome = {"type": "interrupt", "interrupts": [interrupt]}
+    return call(call_id, "send"), event("RUN_FINISHED", outcome=outcome)
+
+
+async def test_a_regenerated_question_is_not_refused_with_the_old_one(chat, backend, monkeypatch):
+    monkeypatch.setattr("toolcards.store.queue._GATHER_SECONDS", 5)
+    await chat.say("Hi")
+    for call_id in "ab":
+        backend.send(*asking(call_id))
+    await chat.say("Send it")
+    await chat.edit("Send it")
+    assert (await chat.say("yes")).text == "OK"
+
+
+def test_agno_repeats_its_text_when_it_asks():
+    said = "I will check the user input."
+    stream = pure.run(
+        [AGNO, text("1", said[:4]), text("1", said[4:]), text("2", said), call("a", "x"), FINISHED],
+        api="ag-ui",
+    )
+    assert (stream.text.count(said), stream.cards[0]["approval"]) == (1, "asked")
+
+
+def test_agno_asks_for_input_which_is_no_approval():
+    said = text("1", "I have tools to execute, but I need user input.")
+    assert states(pure.run([AGNO, said, call("a", "x"), FINISHED], api="ag-ui")) == ["interrupted"]
+
+
+async def test_agno_is_still_known_if_the_reply_after_an_answer_is_not(chat, backend):
+    backend.send(AGNO, text("1", "Sending."), call("a", "send"), FINISHED)
+    await chat.say("Send it")
+    await chat.say("yes")
+    chat.messages[-1]["content"] = "Edited"
+    await chat.say("Next")
+    assert "Send it" in backend.messages[-1]["content"]
+
+
+async def test_no_two_messages_share_an_id_after_an_edited_reply(chat, backend):
+    backend.send(text("1", "Sending."), call("a", "send", parentMessageId="1"), asking("a")[1])
+    await chat.say("Send it")
+    await chat.say("yes")
+    chat.messages[-1]["content"] = "Edited"
+    await chat.say("Next")
+    ids = [message["id"] for message in backend.messages]
+    assert len(set(ids)) == len(ids) == 5

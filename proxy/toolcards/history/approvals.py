@@ -128,4 +128,4 @@ def joined(asking: Answer, resuming: Answer) -> Answer:
             part = call
         parts.append(part)
     parts += (p for p in resuming.parts if not (isinstance(p, Call) and p.id in moved))
-    return replace(resuming, parts=parts)
+    return replace(resuming, parts=parts, handle=resuming.handle or asking.handle)

@@ -4,6 +4,7 @@ A result has no failure flag. pydantic-ai and Agno say so in the event after it,
 until then. LangGraph's adapter says so in snapshots, and may send no result at all.
 """
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,7 +34,8 @@ _REASONING = (
     "REASONING_MESSAGE_CHUNK",
     "THINKING_TEXT_MESSAGE_CONTENT",
 )
-_NOT_AN_APPROVAL = ("user input", "external execution")
+# What Agno says when it pauses, unless its model has said something.
+_NOT_AN_APPROVAL = re.compile(r"I have tools to execute, but .*(user input|external execution)")
 
 
 class _Text(Struct, gc=False, rename="camel"):
@@ -77,6 +79,8 @@ class RunDecoder(AgentDecoder):
         self._parents: dict[str, str] = {}
         self._message = self._last_text = ""
         self._streamed: set[str] = set()
+        # When Agno pauses, it sends the run's text again as a new message.
+        self._said_by_agno: list[str] = []
 
     def read_frame(self, name: str, data: bytes, frame: bytes | None) -> list[Event]:
         if self.prose.message and not (self._held or self._chunked):
@@ -93,6 +97,13 @@ class RunDecoder(AgentDecoder):
         events += self._read_event(string(event, "type"), event)
         self.holding = self._held is not None
         return events
+
+    def text(self, message: str, text: str) -> list[Event]:
+        if self.handle.get("server") == AGNO:
+            if message != self.prose.message and text == "".join(self._said_by_agno):
+                return []
+            self._said_by_agno.append(text)
+        return super().text(message, text)
 
     def release(self) -> list[Event]:
         return self._release(failed=False)
@@ -269,7 +280,7 @@ class RunDecoder(AgentDecoder):
             for interrupt in objects(outcome.get("interrupts")):
                 events += self._read_interrupt(interrupt)
         # Agno asks by ending the run with the call open. Only its words tell what it asks for.
-        is_approval = not any(words in self._last_text for words in _NOT_AN_APPROVAL)
+        is_approval = not _NOT_AN_APPROVAL.match(self._last_text)
         if self.handle.get("server") == AGNO and is_approval:
             events += (e for call_id in self.unanswered() for e in self.ask(call_id))
         self.reason = "stop"

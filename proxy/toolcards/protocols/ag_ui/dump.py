@@ -58,7 +58,9 @@ class Messages:
         if not calls:
             is_only_question = self._continued and handle and "closing" not in handle
             if step.text.strip() and not is_only_question:
-                message_id = string(handle, "closing") or self._stable_id(step.text)
+                message_id = string(handle, "closing")
+                if not message_id or message_id in member(handle, "said").values():
+                    message_id = self._stable_id(step.text)
                 yield {"id": message_id, "role": "assistant", "content": step.text}
             return
         yield {
