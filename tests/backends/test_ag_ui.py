@@ -1,11 +1,16 @@
 """The parts of AG-UI that none of the real servers in tests/agents sends."""
 
+import asyncio
+
 import pytest
 
 from tests.support import pure, wire
 from tests.support.backend import HANG
 from tests.support.chat import Chat, states
+from tests.support.proxy import until
+from tests.support.stores import rows
 from tests.support.wire import pick
+from toolcards.store import schema
 
 
 def event(kind, **fields):
@@ -112,10 +117,10 @@ async def test_a_result_for_a_tool_that_the_client_also_has_makes_a_card(chat, b
 AGNO = event("RAW", source="agno", event={"event": "RunStarted"})
 
 
-def asking(call_id):
+def asking(call_id, **more):
     interrupt = {"id": "i", "reason": "tool_call", "toolCallId": call_id}
     outcome = {"type": "interrupt", "interrupts": [interrupt]}
-    return call(call_id, "send"), event("RUN_FINISHED", outcome=outcome)
+    return call(call_id, "send"), event("RUN_FINISHED", outcome=outcome, **more)
 
 
 async def test_a_regenerated_question_is_not_refused_with_the_old_one(chat, backend, monkeypatch):
@@ -126,6 +131,30 @@ async def test_a_regenerated_question_is_not_refused_with_the_old_one(chat, back
     await chat.say("Send it")
     await chat.edit("Send it")
     assert (await chat.say("yes")).text == "OK"
+
+
+async def test_a_reply_that_the_config_resumes_counts_all_its_tokens(launch, backend):
+    chat = Chat(await launch({"api": "ag-ui", "permissions": "allow"}))
+    usage = [{"inputTokens": 10, "outputTokens": 5}]
+    for call_id in "ab":
+        backend.send(*asking(call_id, usage=usage))
+    backend.send(event("RUN_FINISHED", usage=usage))
+    assert (await chat.post("Hi", stream=False)).json()["usage"]["total_tokens"] == 45
+
+
+async def test_a_question_that_came_after_the_client_left_cannot_be_answered(launch, backend):
+    chat = Chat(await launch({"api": "ag-ui", "on_disconnect": "finish"}))
+    left = asyncio.Event()
+    backend.send(text("1", "A"), left, *asking("a"))
+    backend.send(text("2", "OK"), FINISHED)
+    async with chat.open("Hi") as live:
+        await live.until(lambda stream: stream.text)
+    left.set()
+    await until(lambda: rows(chat.proxy.store, schema.replies)[0]["asked"])
+    chat.messages.append(wire.assistant("A"))
+    await chat.say("yes")
+    assert "resume" not in backend.requests[1].body
+    assert rows(chat.proxy.store, schema.cards)[0]["approval"] == "denied"
 
 
 def test_agno_repeats_its_text_when_it_asks():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from msgspec.structs import replace
 
 from toolcards.model.cards import REFUSED, Decision
-from toolcards.model.events import CallUpdate, End, Event
+from toolcards.model.events import CallUpdate, End, Event, Usage
 from toolcards.protocols.api import Outgoing
 from toolcards.runs.recording import Recording
 
@@ -27,6 +27,9 @@ class Policy:
         # By the backend's id of each call.
         self._decisions: dict[str, Decision] = {}
         self._user_is_asked = self._resuming = False
+        # The reply's tokens so far, and those of its earlier requests. Each request counts anew.
+        self._usage: Usage | None = None
+        self._earlier_usage: Usage | None = None
 
     def filter(self, events: list[Event]) -> list[Event]:
         """If all that a reply asks is decided here, its end is left out, and it goes on."""
@@ -34,6 +37,9 @@ class Policy:
         for event in events:
             if isinstance(event, CallUpdate) and event.approval == "asked":
                 event = self._decide(event)
+            elif isinstance(event, Usage):
+                earlier = self._earlier_usage
+                event = self._usage = _added(earlier, event) if earlier else event
             elif isinstance(event, End) and self._decisions and not event.failure:
                 self._resuming = not self._user_is_asked
             if not self._resuming:
@@ -45,6 +51,7 @@ class Policy:
         if not self._resuming:
             return None
         decisions, self._decisions, self._resuming = self._decisions, {}, False
+        self._earlier_usage = self._usage
         return self._dump_resume(decisions)
 
     def _decide(self, update: CallUpdate) -> CallUpdate:
@@ -59,3 +66,11 @@ class Policy:
         if denied:
             return replace(update, state="error", approval="denied", result=REFUSED)
         return replace(update, state="running", approval="allowed")
+
+
+def _added(one: Usage, other: Usage) -> Usage:
+    return Usage(
+        input_tokens=(one.input_tokens or 0) + (other.input_tokens or 0),
+        output_tokens=(one.output_tokens or 0) + (other.output_tokens or 0),
+        cached_tokens=(one.cached_tokens or 0) + (other.cached_tokens or 0),
+    )
