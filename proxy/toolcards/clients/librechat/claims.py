@@ -66,9 +66,12 @@ class Claims:
         if not (holder := await self._take(claim)):
             return claim
         twin = claim._replace(key=claim.key + _TWIN)
-        if claim.marked and await self._expects_twin(claim) and not await self._take(twin):
+        error = await self._error_of(holder)
+        may_be_twin = claim.marked and not error and await self._expects_twin(claim)
+        if may_be_twin and not await self._take(twin):
             return twin
-        message = f"{await self._fate_of(holder)}. {_ADVICE}"
+        # LibreChat shows only the last attempt's error, so a refusal has to tell of the first.
+        message = f"{error or _SENT}. {_ADVICE}"
         raise RequestError(409, "already_sent", message, NO_RETRY)
 
     async def release(self, claim: Claim) -> None:
@@ -137,13 +140,12 @@ class Claims:
             self._store.queue.submit(take)
         return ""
 
-    async def _fate_of(self, reply_id: str) -> str:
-        """LibreChat shows only the last attempt's error, so a refusal has to tell of the first."""
+    async def _error_of(self, reply_id: str) -> str:
         query, error = sa.select(replies.c.error).where(replies.c.id == reply_id), None
         if not self._store.problem:
             with suppress(StoreError):
                 error = await self._store.run(lambda connection: connection.scalar(query))
-        return (error or _SENT).rstrip(". \n")
+        return (error or "").rstrip(". \n")
 
 
 def _keep(latest: OrderedDict[str, T], key: str, value: T) -> None:
