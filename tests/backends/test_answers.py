@@ -6,9 +6,10 @@ import pytest
 
 from tests.backends.test_acp_process import RUNNING, script
 from tests.backends.test_acp_turns import CANCELLED, chosen, decisions
-from tests.support.chat import KEY
+from tests.support.chat import KEY, Chat
 from tests.support.proxy import until
 from tests.support.wire import assistant, user
+from tests.viewer import agent as asker
 
 ASK = script({"ask": RUNNING}, {"say_answers": 1})
 ASK_TWO = script(
@@ -65,3 +66,15 @@ async def test_a_message_to_another_upstream_refuses(launch, agent):
     chat.proxy = await launch({}, {"TOOLCARDS_CLIENT_KEYS": KEY})
     await chat.say("Other")
     await until(lambda: decisions(chat) == [("denied", "next message")])
+
+
+@pytest.mark.parametrize("answer", [[], [user("yes")]])
+async def test_a_history_without_the_resumed_reply_has_the_calls_outcome(launch, backend, answer):
+    backend.responder = asker.respond
+    chat = Chat(await launch(asker.UPSTREAM))
+    await chat.say("run ls")
+    await chat.post("yes")
+    chat.messages += answer
+    await chat.say("Go on")
+    results = [message["content"] for message in backend.messages if message["role"] == "tool"]
+    assert (results, asker.answers(backend)) == (["Ran"], [[True]])

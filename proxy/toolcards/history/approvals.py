@@ -6,6 +6,7 @@ reply, and the answers were no messages.
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
 
@@ -106,6 +107,19 @@ def _belongs_to_question(entry: Entry, asked: Asked) -> bool:
     asked.just_answered = answer[2] or asked.just_answered or undecided[0].id
     asked.decisions[asked.just_answered] = cast(Decision, answer[1].lower())
     return True
+
+
+def with_outcomes(turn: Turn, outcomes: Mapping[str, Card]) -> Turn:
+    """A call that was left at its question, but has ended in a reply that this history lacks."""
+    if not (outcomes and isinstance(turn, Answer)):
+        return turn
+    parts = [
+        replace(part, card=outcomes[part.card.id])
+        if isinstance(part, Call) and part.card and part.card.id in outcomes
+        else part
+        for part in turn.parts
+    ]
+    return replace(turn, parts=parts)
 
 
 def joined(asking: Answer, resuming: Answer) -> Answer:

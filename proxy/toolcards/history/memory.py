@@ -3,7 +3,7 @@
 The hashes are stored, so how they are computed is part of the store's format.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
 
 from msgspec import Struct, field
@@ -51,6 +51,8 @@ class Remembered(Struct, frozen=True, kw_only=True):
     lineage: str | None = None
     # The ids of the cards for which it asked an approval.
     asked: Sequence[str] = ()
+    # By the id of a card that was open at the question, the one that took it up in a later reply.
+    outcomes: Mapping[str, Card] = field(default_factory=dict)
     always_allowed: Sequence[str] = ()
     ended_at: float = 0
 

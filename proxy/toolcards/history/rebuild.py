@@ -11,7 +11,7 @@ from itertools import takewhile
 from msgspec import structs
 
 from toolcards.history.anchors import weave
-from toolcards.history.approvals import Asked, Entry, fold, joined
+from toolcards.history.approvals import Asked, Entry, fold, joined, with_outcomes
 from toolcards.history.memory import Remembered, descends_from, lineage
 from toolcards.history.recall import (
     Recalled,
@@ -108,7 +108,8 @@ class Rebuild:
         recalled = Recaller(stored, request, self._rules, limits, changes).recall(self._found)
         entries, asked = fold(list(self._entries(recalled)))
         last = next((entry for entry in reversed(entries) if isinstance(entry.turn, Answer)), None)
-        turns = [entry.turn for entry in entries]
+        outcomes = {k: card for r in recalled.stored if r for k, card in r.outcomes.items()}
+        turns = [with_outcomes(entry.turn, outcomes) for entry in entries]
         declared = {tool.name for tool in request.tools}
         history = History(
             make_steps(turns, self._rules, changes, declared, request.model),

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from toolcards.history.memory import Remembered
 from toolcards.jsontext import Json
@@ -38,6 +39,9 @@ _BY_FINGERPRINT = sa.select(replies).where(replies.c.fingerprint.in_(_IDS))
 _BY_FINGERPRINT_HERE = _BY_FINGERPRINT.where(_HERE)
 _BY_TEXT_HERE = sa.select(replies).where(_HERE, replies.c.shown.in_(_IDS))
 _CARDS_OF = sa.select(cards).where(cards.c.reply_id.in_(_IDS))
+_CONTINUING = sa.select(cards).where(
+    cards.c.conversation == sa.bindparam("conversation"), cards.c.continues.in_(_IDS)
+)
 _CARD_IDS_OF = sa.select(cards.c.id).where(cards.c.reply_id.in_(_IDS))
 _EXISTING = sa.select(replies.c.id).where(replies.c.id.in_(_IDS))
 
@@ -89,13 +93,26 @@ def recall(
     # A reply that a crash left open has cards but no digest.
     for row in cards_of(connection, [r.id for r in found if r.digest or not r.fingerprint]):
         by_reply[row.reply_id].append(row.card)
-    return [
+    remembered = [
         reply.remembered(
             by_reply[reply.id],
             *groups.get((reply.fingerprint, reply.conversation == conversation), (1, False)),
         )
         for reply in found
     ]
+    resumed = {card.continues for reply in remembered for card in reply.cards}
+    return [_with_outcomes(connection, r, resumed) if r.asked else r for r in remembered]
+
+
+def _with_outcomes(
+    connection: sa.Connection, reply: Remembered, resumed: Collection[str | None]
+) -> Remembered:
+    """The reply after an answer is in no history if the admin gave it, or the client lost it."""
+    open_ids = [c.id for c in reply.cards if c.state == "pending" and c.id not in resumed]
+    if not open_ids or any(card.approval == "asked" for card in reply.cards):
+        return reply
+    rows = _select(connection, _CONTINUING, open_ids, conversation=reply.conversation)
+    return replace(reply, outcomes={row.continues: CardRow.of(row).card for row in rows})
 
 
 def cards_of(connection: sa.Connection, reply_ids: Collection[str]) -> Iterator[CardRow]:
