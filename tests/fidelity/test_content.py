@@ -159,7 +159,9 @@ async def test_an_anthropic_citation(rig):
     cited = {"type": "web_search_result_location", "url": URL, "title": "T", "cited_text": "c"}
     deltas = {"type": "citations_delta", "citation": cited}, {"type": "text_delta", "text": "fact"}
     rig.plays(*message(*block(0, words("A ")), *block(1, words(""), *deltas)))
-    await rig.each(("A fact", [URL]), lambda r: (r.text[:6], r.sources))
+    natively = [way for way in WAYS if way.view != "librechat"]
+    await rig.each(("A fact", [URL]), lambda r: (r.text[:6], r.sources), natively)
+    await rig.each(True, lambda r: f"]({URL})" in r.text, ways("librechat"))
     said = (await rig.ask(Way("cards", False))).document["choices"][0]["message"]
     span = {"url": URL, "title": "T", "start_index": 2, "end_index": 6}
     assert said["annotations"] == [{"type": "url_citation", "url_citation": span}]

@@ -96,7 +96,8 @@ def test_failures_are_marked_and_results_are_not_escaped():
 )
 def test_a_card_that_arrives_finished(step, result):
     stream = scan(step)
-    assert reply(stream) == [("ls", "completed", result)]
+    name = "ls (outcome unknown)" if result == NO_RESULT else "ls"
+    assert reply(stream) == [(name, "completed", result)]
     assert len(items(stream)) == 2
 
 

@@ -84,6 +84,8 @@ class AnthropicClient(Client):
         shown, ran = [], []
         while True:
             blocks, error = await self._ask(api, history, tools, turn.get("stop"))
+            if error and [getattr(block, "text", None) for block in blocks] == [""]:
+                blocks = []  # the one that keeps Claude Code from asking again
             shown += (block.to_dict(warnings=False) for block in blocks)
             if blocks:
                 history.append({"role": "assistant", "content": blocks})
