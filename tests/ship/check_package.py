@@ -95,10 +95,11 @@ async def test_the_demo_runs_when_installed(source, wheel, tmp_path):
         assert linked
         for path in {*linked, *(f"static/{n}" for n in tracked("proxy/toolcards/viewer/static"))}:
             assert (await demo.http.get(f"/{path}")).status_code == 200, path
-        models = {
-            f"{model['id']}.sse" for model in (await demo.http.get("/v1/models")).json()["data"]
+        models = {model["id"] for model in (await demo.http.get("/v1/models")).json()["data"]}
+        recorded = {
+            name.removesuffix(".sse") for name in tracked("proxy/toolcards/demo/recordings")
         }
-        assert models == set(tracked("proxy/toolcards/demo/recordings"))
+        assert models == {*recorded, "approval"}
         (card,) = (await demo.chat(model="single")).cards
         (stored,) = (await demo.http.get("/api/cards")).json()["data"]
         assert (stored["id"], stored["state"]) == (card["id"], "success")
