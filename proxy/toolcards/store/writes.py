@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from operator import itemgetter
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -20,15 +21,13 @@ def insert(dialect: str, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
     return postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
 
 
-class _Upsert:
-    """Compiled once and handed to the driver, which halves the cost of storing a reply."""
+class Prepared:
+    """Compiled once and handed to the driver. SQLAlchemy would compile an upsert every time."""
 
-    def __init__(self, dialect: sa.Dialect, table: sa.Table) -> None:
-        columns = [column for column in table.c if column.name != "seq"]
-        statement = insert(dialect.name, table)
-        changing = {c.key: statement.excluded[c.key] for c in columns if c.key not in _FIXED}
-        upsert = statement.on_conflict_do_update(index_elements=["id"], set_=changing).inline()
-        compiled = upsert.compile(dialect=dialect, column_keys=[c.key for c in columns])
+    def __init__(
+        self, dialect: sa.Dialect, statement: sa.Insert, columns: list[sa.Column[Any]]
+    ) -> None:
+        compiled = statement.inline().compile(dialect=dialect, column_keys=[c.key for c in columns])
         self._sql = str(compiled)
         self._in_order = itemgetter(*compiled.positiontup) if compiled.positiontup else dict
         self._converters = [
@@ -37,15 +36,23 @@ class _Upsert:
             if isinstance(column.type, sa.TypeDecorator)
         ]
 
-    def run(self, connection: sa.Connection, rows: list[Json]) -> None:
+    def run(self, connection: sa.Connection, rows: list[Json]) -> int:
+        """Returns how many rows were written."""
         dialect = connection.dialect
         for row in rows:
             for name, convert in self._converters:
                 row[name] = convert(row[name], dialect)
-        connection.exec_driver_sql(self._sql, list(map(self._in_order, rows)))
+        values, counted = list(map(self._in_order, rows)), {"preserve_rowcount": True}
+        return connection.exec_driver_sql(self._sql, values, counted).rowcount
 
 
-_upsert = lru_cache(maxsize=8)(_Upsert)
+@lru_cache(maxsize=8)
+def _upsert(dialect: sa.Dialect, table: sa.Table) -> Prepared:
+    columns = [column for column in table.c if column.name != "seq"]
+    statement = insert(dialect.name, table)
+    changing = {c.key: statement.excluded[c.key] for c in columns if c.key not in _FIXED}
+    upsert = statement.on_conflict_do_update(index_elements=["id"], set_=changing)
+    return Prepared(dialect, upsert, columns)
 
 
 def save(

@@ -41,6 +41,8 @@ class Names:
         self._stored: set[str] = set()
         # When this process last saved each name.
         self._saved: dict[str, float] = {}
+        # Until when this process's own introduction keeps others out, which saves asking the store.
+        self._taken_until = 0.0
 
     def learn(self, real_name: str) -> None:
         name, now = listed_name(real_name), time.time()
@@ -85,9 +87,13 @@ class Names:
                 listed if facts.claim(connection, *_INTRODUCING, card_id, _LEASE_SECONDS) else None
             )
 
+        if time.monotonic() < self._taken_until:
+            return None
         await self._store.queue.flush()
         with suppress(StoreError):
-            return None if self._store.problem else await self._store.run(begin)
+            if not self._store.problem and (listed := await self._store.run(begin)):
+                self._taken_until = time.monotonic() + _LEASE_SECONDS
+                return listed
         return None
 
     async def end_introduction(self, card_id: str) -> bool:
@@ -97,10 +103,12 @@ class Names:
             facts.release(connection, *_INTRODUCING, card_id)
             return bool(facts.get(connection, *_LISTED))
 
+        self._taken_until = 0
         return await self._store.run(end)
 
     def abandon_introduction(self, card_id: str) -> None:
         """Its call has not come, so LibreChat may yet list for it."""
+        self._taken_until = min(self._taken_until, time.monotonic() + QUIET_SECONDS)
         self._store.queue.submit(lambda c: facts.release(c, *_INTRODUCING, card_id, QUIET_SECONDS))
 
 
