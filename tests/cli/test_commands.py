@@ -117,6 +117,21 @@ def test_replay_reads_other_kinds_of_file(run, tmp_path, kind):
     assert pick(card, "anchor", "result") == (16, "é")
 
 
+@pytest.mark.parametrize("saved", ["Hello", '{"messages": []}', '[{"jsonrpc": "2.0"}]'])
+def test_replay_says_when_it_took_a_file_for_text(run, tmp_path, saved):
+    (tmp_path / "saved").write_text(saved)
+    code, out, error = run("replay", tmp_path / "saved")
+    assert (code, out.splitlines()[0], "read as plain text" in error) == (0, saved, True)
+    assert run("replay", RECORDINGS / "single.sse")[2] == ""
+
+
+@pytest.mark.parametrize("ending", ["", "data: [DONE]\n\n"])
+def test_replay_refuses_a_stream_in_another_protocol(run, tmp_path, ending):
+    (tmp_path / "saved").write_text('data: {"type":"text-delta","delta":"A"}\n\n' + ending)
+    code, out, error = run("replay", tmp_path / "saved")
+    assert (code, out, "none of the known protocols" in error) == (2, "", True)
+
+
 def test_replay_says_when_a_stream_was_cut(run, tmp_path):
     (tmp_path / "cut").write_bytes(b"".join(wire.recording("slow")[:3]))
     code, out, error = run("replay", tmp_path / "cut")

@@ -55,6 +55,8 @@ def replay(
             print_table(cards, "index", "anchor")
         else:
             print("No tool calls.")
+    if not api:
+        print("toolcards: no known protocol, so the file was read as plain text.", file=sys.stderr)
     for choice in pipeline.choices.values():
         for dialect in choice.scanner.malformed:
             print(f"toolcards: malformed {dialect} markup stayed text.", file=sys.stderr)

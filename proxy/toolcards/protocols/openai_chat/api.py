@@ -32,8 +32,9 @@ from toolcards.protocols.openai_chat.dump import (
 from toolcards.protocols.openai_chat.load import NO_CALLS
 from toolcards.protocols.upstream import Upstream
 
+# Other protocols end in [DONE] too, so it counts only when nothing came before it.
 _MARKS = re.compile(
-    rb'"choices": ?\[|^event: ?hermes\.|^data: ?(?:\[DONE\]|\{"error")', re.MULTILINE
+    rb'"choices": ?\[|^event: ?hermes\.|^data: ?\{"error"|\A\s*data: ?\[DONE\]', re.MULTILINE
 )
 # Vendors refuse to stream these, or give less of them in a stream.
 _UNSTREAMED = ("audio", "best_of", "prompt_logprobs", "use_beam_search")
