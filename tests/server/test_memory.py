@@ -1,4 +1,4 @@
-"""What a stream holds while it waits."""
+"""What a stream holds while it waits, and once it is over."""
 
 import asyncio
 import gc
@@ -8,12 +8,20 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from tests.backends.test_recordings import APIS, recorded
+from tests.fidelity.conftest import rig
+from tests.fidelity.views import WAYS
 from tests.server.test_client_socket import connected
 from tests.support import wire
 from tests.support.backend import HANG, saying
 from tests.support.proxy import until
 from tests.support.wire import user
+from toolcards.protocols.decoder import Decoder
+from toolcards.protocols.encoder import Encoder
+from toolcards.runs.pipeline import Pipeline
+from toolcards.server.client_socket import ClientSocket
 
+__all__ = ["rig"]
 STREAMS = 4
 TURN = [user("Go on. " * 200), {"role": "assistant", "content": "And so on. " * 120}]
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 20_000_000}}
@@ -65,6 +73,52 @@ async def test_a_waiting_stream_does_not_hold_its_request(
         before = held_by_the_proxy()
         await open_streams(STREAMS)
         assert (held_by_the_proxy() - before) / STREAMS < 64 * 1024
+
+
+@pytest.fixture
+def left_in_cycles():
+    """Names the objects of a turn or a connection that only a collection would have freed."""
+
+    def collect():
+        gc.collect()
+        kinds = Decoder, Encoder, Pipeline, ClientSocket
+        return {type(o).__name__ for o in gc.garbage if issubclass(type(o), kinds)}
+
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    yield collect
+    gc.set_debug(0)
+    gc.garbage.clear()
+
+
+@pytest.mark.parametrize("name", APIS)
+@pytest.mark.parametrize("share", [1, 0.5], ids=["whole", "cut"])
+async def test_a_turn_is_freed_when_it_ends(rig, left_in_cycles, name, share):
+    client, data = await rig(APIS[name]), recorded(name)
+    client.plays(data[: int(len(data) * share)])
+    for way in WAYS:
+        await client.ask(way)
+    assert left_in_cycles() == set()
+
+
+async def test_a_turn_with_markup_is_freed_when_it_ends(rig, left_in_cycles):
+    client = await rig()
+    client.plays(b"".join(wire.recording("parallel")))
+    for way in WAYS:
+        await client.ask(way)
+    assert left_in_cycles() == set()
+
+
+@pytest.mark.parametrize("base", PATHS)
+async def test_a_turn_is_freed_when_its_client_leaves(backend, proxy, left_in_cycles, base):
+    backend.say("Wait", wire.start(1, "f()"), HANG)
+    body = json.dumps({"model": "m", "stream": True, "messages": [user("Hi")]})
+    head = f"POST {base}/chat/completions HTTP/1.1\r\nHost: localhost\r\n"
+    async with connected(proxy) as (reader, writer):
+        writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
+        await reader.readuntil(b"Wait")
+    await until(lambda: open_streams_are(proxy, 0))
+    assert left_in_cycles() == set()
 
 
 async def test_large_requests_that_wait_for_their_session_hold_up_no_others(backend, proxy):

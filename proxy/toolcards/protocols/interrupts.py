@@ -5,7 +5,7 @@ any other is a question, which the user's next message answers.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from toolcards.history.rebuild import History
@@ -82,8 +82,9 @@ def answer_value(text: str) -> Any:
 class Subagents:
     """Which call a namespace runs within. A sub-agent is a graph or model inside the tool node."""
 
-    def __init__(self, decoder: AgentDecoder) -> None:
-        self._decoder = decoder
+    def __init__(self, running: Collection[str]) -> None:
+        """`running` is the decoder's own set of calls, which changes as it reads."""
+        self._running = running
         self._parents: dict[str, str] = {}
 
     def parent(self, namespace: str, tool_call_id: str = "") -> str | None:
@@ -96,6 +97,6 @@ class Subagents:
             return None
         task = levels[inside[-1]]
         if task not in self._parents:
-            free = [key for key in self._decoder.running if key not in self._parents.values()]
+            free = [key for key in self._running if key not in self._parents.values()]
             self._parents[task] = tool_call_id or (free[0] if len(free) == 1 else "")
         return self._parents[task]

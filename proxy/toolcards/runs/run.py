@@ -69,7 +69,7 @@ class Run:
         self._outgoing = outgoing
         self._caller = caller
         self._limits = limits
-        self._throttle = ProgressThrottle(self._deliver)
+        self._throttle = ProgressThrottle()
         self._deadline: asyncio.TimerHandle | None = None
         self._bulk: Bulk | None = None
         self._reached = False
@@ -152,7 +152,7 @@ class Run:
         if events and isinstance(end := events[-1], End):
             self._end = end
             events.pop()
-        return self._deliver(self._throttle.filter(events)) and not self._end
+        return self._deliver(self._throttle.filter(events, self._deliver)) and not self._end
 
     async def _wait_for_bulk(self) -> None:
         """Cancelling this leaves the work going, since its thread cannot be stopped."""

@@ -153,8 +153,10 @@ class ClientSocket(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self.closed = True
-        if self._on_close:
-            self._on_close()
+        on_close, self._on_close = self._on_close, None
+        self.scope = self.cycle = None  # type: ignore[assignment]  # each refers back to this
+        if on_close:
+            on_close()
 
     def _should_upgrade(self) -> bool:
         """Keeps uvicorn from starting a request that `_decline_upgrade` will read again."""

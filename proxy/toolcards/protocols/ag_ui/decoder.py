@@ -75,7 +75,7 @@ class RunDecoder(AgentDecoder):
         # The call that comes in chunks, which any other event ends.
         self._chunked = ""
         self._held: tuple[str, Any] | None = None
-        self._graph_subagents = Subagents(self)
+        self._graph_subagents = Subagents(self.running)
         self._parents: dict[str, str] = {}
         self._message = self._last_text = ""
         self._streamed: set[str] = set()

@@ -46,7 +46,7 @@ class GraphDecoder(AgentDecoder):
 
     def __init__(self, options: DecoderOptions) -> None:
         super().__init__(options)
-        self._subagents = Subagents(self)
+        self._subagents = Subagents(self.running)
         # The ids of this turn's whole messages, which a resumed run repeats.
         self._seen: set[str] = set(self.handle.pop("seen", ()))
         self._tokens: dict[str, list[str]] = {}
