@@ -11,7 +11,7 @@ import pytest
 from tests.backends.test_recordings import APIS, recorded
 from tests.fidelity.conftest import rig
 from tests.fidelity.views import WAYS
-from tests.server.test_client_socket import connected
+from tests.server.test_client_socket import REQUEST, connected
 from tests.support import wire
 from tests.support.backend import HANG, saying
 from tests.support.proxy import until
@@ -112,10 +112,8 @@ async def test_a_turn_with_markup_is_freed_when_it_ends(rig, left_in_cycles):
 @pytest.mark.parametrize("base", PATHS)
 async def test_a_turn_is_freed_when_its_client_leaves(backend, proxy, left_in_cycles, base):
     backend.say("Wait", wire.start(1, "f()"), HANG)
-    body = json.dumps({"model": "m", "stream": True, "messages": [user("Hi")]})
-    head = f"POST {base}/chat/completions HTTP/1.1\r\nHost: localhost\r\n"
     async with connected(proxy) as (reader, writer):
-        writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
+        writer.write(REQUEST.replace(b"/v1", base.encode(), 1))
         await reader.readuntil(b"Wait")
     await until(lambda: open_streams_are(proxy, 0))
     assert left_in_cycles() == set()

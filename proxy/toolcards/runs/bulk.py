@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable
 
 from toolcards.model.events import CallUpdate, Event, TextDelta
+from toolcards.runs.throttle import Send
 
 _Step = Callable[[list[Event]], list[Event]]
-_Sink = Callable[[list[Event]], object]
 
 _LARGE_CHARS = 256 * 1024
 _MANY_EVENTS = 1000
@@ -27,12 +27,12 @@ def is_bulky(events: list[Event]) -> bool:
 class Bulk:
     """Scans such events on a thread, and passes them on a few at a time. Later ones wait here."""
 
-    def __init__(self, before: _Step, scan: _Step, after: _Sink) -> None:
+    def __init__(self, before: _Step, scan: _Step, after: Send) -> None:
         """Only `scan` leaves the event loop."""
         self.waiting: deque[list[Event]] = deque()
         self.task = asyncio.create_task(self._work(before, scan, after))
 
-    async def _work(self, before: _Step, scan: _Step, after: _Sink) -> None:
+    async def _work(self, before: _Step, scan: _Step, after: Send) -> None:
         while self.waiting:
             events = await asyncio.to_thread(scan, before(self.waiting.popleft()))
             step = min(_MOST_PER_TURN, 1 + len(events) // _MOST_PER_TURN)
