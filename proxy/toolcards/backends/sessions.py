@@ -89,7 +89,8 @@ class SessionChooser:
     def branch(self, last: Remembered | None = None) -> Session:
         """A new session, which is given the visible history or else starts from `last`."""
         name = f"{self._first}.{self._reply.id[-12:]}"
-        return Session(name, "branched", last.handle if last else {})
+        handle = last.handle if last else {}
+        return Session(name, "branched", handle, handle)
 
     def _claim(self, connection: sa.Connection) -> Session:
         last, reply = self._last, self._reply
@@ -97,7 +98,7 @@ class SessionChooser:
             # A reply of format 0001 names no upstream or session, and ran in the first one.
             in_first = not last.upstream and sessions.newest_id(connection, reply) == last.id
             session = Session(
-                last.session or self._first, "continued", last.handle, last.session_turn + 1
+                last.session or self._first, "continued", last.handle, turn=last.session_turn + 1
             )
             if (last.session or in_first) and self._take(connection, session):
                 return session
@@ -120,7 +121,7 @@ class SessionChooser:
                 if not self._keeps_cut_turns:  # that session takes nothing but the answer
                     return self.branch()
             handle, turn = newest.handle or {}, newest.session_turn + 1
-            session = Session(newest.session, "continued", handle, turn)
+            session = Session(newest.session, "continued", handle, turn=turn)
         return session if self._take(connection, session) else None
 
     def _take(self, connection: sa.Connection, session: Session) -> bool:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from toolcards.history.edits import move_positions
 from toolcards.history.memory import KeptBlock
 from toolcards.model.cards import Card
-from toolcards.model.turns import Call, Opaque, Part, Text
+from toolcards.model.messages import Call, Opaque, Part, Text
 
 
 def weave(

@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 
 from toolcards.history.memory import Remembered
 from toolcards.model.cards import Card, Decision
-from toolcards.model.turns import Answer, Call, Message, Part, Text, Turn
+from toolcards.model.messages import Answer, AnyMessage, Call, Message, Part, Text
 
 # A client's own way of answering adds the id of the card.
 _ANSWER = re.compile(r"\s*(yes|always|no)(?:\.| (call_tc_\w+))?\s*", re.IGNORECASE | re.ASCII)
@@ -21,7 +21,7 @@ _ANSWER = re.compile(r"\s*(yes|always|no)(?:\.| (call_tc_\w+))?\s*", re.IGNORECA
 class Entry(NamedTuple):
     """A turn, and the stored reply that it was recognised as."""
 
-    turn: Turn
+    turn: AnyMessage
     stored: Remembered | None
     # Whether the user sees that reply, and those before it, as they are stored.
     unedited: bool = False
@@ -109,7 +109,7 @@ def _belongs_to_question(entry: Entry, asked: Asked) -> bool:
     return True
 
 
-def with_outcomes(turn: Turn, outcomes: Mapping[str, Card]) -> Turn:
+def with_outcomes(turn: AnyMessage, outcomes: Mapping[str, Card]) -> AnyMessage:
     """A call that was left at its question, but has ended in a reply that this history lacks."""
     if not (outcomes and isinstance(turn, Answer)):
         return turn

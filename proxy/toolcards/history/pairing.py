@@ -2,20 +2,20 @@
 
 from collections import defaultdict, deque
 
-from toolcards.model.turns import Answer, Call, Change, Message, Result, Text, Turn
+from toolcards.model.messages import Answer, AnyMessage, Call, Change, Message, Result, Text
 
 # By call id, the answers that wait for such a result, each with its waiting calls.
 _Waiting = defaultdict[str, list[tuple[Answer, deque[Call]]]]
 
 
 def pair(
-    items: list[Turn | Result], repairs: list[Change], *, joins_answers: bool = False
-) -> list[Turn]:
+    items: list[AnyMessage | Result], repairs: list[Change], *, joins_answers: bool = False
+) -> list[AnyMessage]:
     """Give each result to the latest message that still waits for its id.
 
     With `joins_answers`, the API takes assistant messages in a row for one.
     """
-    turns: list[Turn] = []
+    turns: list[AnyMessage] = []
     # The identities of the messages whose results are in their place if they come now.
     due: set[int] = set()
     waiting: _Waiting = defaultdict(list)

@@ -24,13 +24,13 @@ from toolcards.history.recall import (
 from toolcards.history.steps import Rules, make_steps
 from toolcards.model.cards import Card, Decision
 from toolcards.model.limits import Limits
+from toolcards.model.messages import Answer, AnyMessage, Change, Message, Opaque, Part
 from toolcards.model.request import Request
-from toolcards.model.turns import Answer, Change, Message, Opaque, Part, Turn
 
 
 @dataclass
 class History:
-    steps: list[Turn]
+    steps: list[AnyMessage]
     changes: list[Change]
     # What the user said last.
     prompt: str
@@ -46,7 +46,7 @@ class History:
     # What the last reply asked, with the answers so far.
     asked: Asked | None = None
     # What the steps were made of, unless they are the request's own turns.
-    turns: list[Turn] = field(default_factory=list)
+    turns: list[AnyMessage] = field(default_factory=list)
 
     def with_reply(
         self, reply: Remembered, rules: Rules, decisions: dict[str, Decision]
@@ -69,7 +69,7 @@ class History:
         steps = make_steps(turns, rules, [])
         return replace(self, steps=steps, changes=[], last=reply, decisions=decisions, turns=turns)
 
-    def new_steps(self) -> list[Turn]:
+    def new_steps(self) -> list[AnyMessage]:
         """What a session that holds the last reply lacks.
 
         If that reply ended in calls for the client, its step comes first, for their results.
@@ -86,7 +86,9 @@ class Rebuild:
         self._request = request
         self._rules = rules
         same_protocol = request.protocol == rules.api
-        turns = request.turns if same_protocol else list(map(_with_plain_calls, request.turns))
+        turns = (
+            request.messages if same_protocol else list(map(_with_plain_calls, request.messages))
+        )
         self._found = find_replies(turns, tenant)
         replies = [item for item in self._found if isinstance(item, Reply)]
         self._in_order = [reply.fingerprint for reply in replies]
@@ -104,7 +106,7 @@ class Rebuild:
         request, changes = self._request, list(self._request.repairs)
         prompt = prompt_text(self._found)
         if not self.fingerprints:  # a first turn, with nothing to restore or repair
-            return History(request.turns, changes, prompt, request.conversation)
+            return History(request.messages, changes, prompt, request.conversation)
         recalled = Recaller(stored, request, self._rules, limits, changes).recall(self._found)
         entries, asked = fold(list(self._entries(recalled)))
         last = next((entry for entry in reversed(entries) if isinstance(entry.turn, Answer)), None)
@@ -144,7 +146,7 @@ class Rebuild:
             yield Entry(turn, stored, unedited)
 
 
-def _with_plain_calls(turn: Turn) -> Turn:
+def _with_plain_calls(turn: AnyMessage) -> AnyMessage:
     """The blocks of a call that a provider ran mean nothing to another protocol."""
     if not isinstance(turn, Answer):
         return turn

@@ -23,8 +23,8 @@ from toolcards.model.cards import ID_PREFIX, INTERRUPTED, NOT_RUN, Card, State, 
 from toolcards.model.events import CallUpdate
 from toolcards.model.ledger import Ledger
 from toolcards.model.limits import Limits
+from toolcards.model.messages import Answer, AnyMessage, Call, Change, Message, Opaque, Part, Text
 from toolcards.model.request import Request
-from toolcards.model.turns import Answer, Call, Change, Message, Opaque, Part, Text, Turn
 
 # The dialect of a call that was rebuilt from what a client sent back.
 UNKNOWN = "unknown"
@@ -44,7 +44,7 @@ class Reply:
 
 @dataclass
 class Recalled:
-    turns: list[Turn] = field(default_factory=list)
+    turns: list[AnyMessage] = field(default_factory=list)
     # The conversation of the latest reply that was recognised.
     conversation: str = ""
     # Calls that the client ran, which the store has not yet seen a result for, each with the id
@@ -54,7 +54,7 @@ class Recalled:
     stored: list[Remembered | None] = field(default_factory=list)
 
 
-def prompt_text(turns: Sequence[Turn | Reply]) -> str:
+def prompt_text(turns: Sequence[AnyMessage | Reply]) -> str:
     """What the user said last."""
     return next((turn.text for turn in reversed(turns) if _is_prompt(turn)), "")
 
@@ -70,11 +70,11 @@ def card_id_of(call: Call) -> str:
     return ID_PREFIX + made[1] if made else ""
 
 
-def _is_prompt(turn: Turn | Reply) -> TypeGuard[Message]:
+def _is_prompt(turn: AnyMessage | Reply) -> TypeGuard[Message]:
     return isinstance(turn, Message) and turn.role == "user" and not turn.synthetic
 
 
-def find_replies(turns: list[Turn], tenant: str) -> list[Message | Reply]:
+def find_replies(turns: list[AnyMessage], tenant: str) -> list[Message | Reply]:
     found: list[Message | Reply] = []
     seen: Counter[str] = Counter()
     prompt = ""
@@ -92,7 +92,7 @@ def find_replies(turns: list[Turn], tenant: str) -> list[Message | Reply]:
     return found
 
 
-def _joined(turns: list[Turn]) -> Iterator[Turn]:
+def _joined(turns: list[AnyMessage]) -> Iterator[AnyMessage]:
     """Clients cut a reply into several messages at its cards. A call that they run ends it."""
     run: list[Answer] = []
     for turn in turns:

@@ -13,7 +13,17 @@ from toolcards.history.memory import hash_of
 from toolcards.jsontext import Json, canonical
 from toolcards.markup import write_inline
 from toolcards.model.cards import INTERRUPTED, Card
-from toolcards.model.turns import Answer, Call, Change, Mode, Opaque, Part, Result, Text, Turn
+from toolcards.model.messages import (
+    Answer,
+    AnyMessage,
+    Call,
+    Change,
+    Mode,
+    Opaque,
+    Part,
+    Result,
+    Text,
+)
 
 SHORT_ID = re.compile(r"[a-zA-Z0-9]{9}")
 _NOT_IN_NAME = re.compile(r"[^a-zA-Z0-9_-]")
@@ -43,16 +53,16 @@ class Rules:
 
 
 def make_steps(
-    turns: list[Turn],
+    turns: list[AnyMessage],
     rules: Rules,
     log: list[Change],
     declared: Container[str] = (),
     model: str = "",
-) -> list[Turn]:
+) -> list[AnyMessage]:
     """`declared` holds the names of the request's tools."""
     repairer = _Repairer(rules, log, declared, any_id=rules.takes_any_id(model))
     whole = _whole_provider_calls(turns) if rules.takes_call_blocks else set()
-    steps: list[Turn] = []
+    steps: list[AnyMessage] = []
     for turn in turns:
         if not isinstance(turn, Answer):
             steps.append(turn)
@@ -75,7 +85,7 @@ def make_steps(
     return steps
 
 
-def _whole_provider_calls(turns: list[Turn]) -> set[str]:
+def _whole_provider_calls(turns: list[AnyMessage]) -> set[str]:
     """The calls run by the provider that can go back as blocks.
 
     A result may come a reply after its call, so the last reply may also end without one.

@@ -1,1 +1,1 @@
-"""The values that every layer shares: requests, turns, events and cards."""
+"""The values that every layer shares: requests, messages, events and cards."""

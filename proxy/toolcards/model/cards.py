@@ -46,6 +46,27 @@ class ResultFile(Struct, frozen=True):
     url: str
 
 
+class FileEdit(Struct, frozen=True):
+    """A change that an agent proposes. `old` is None for a new file."""
+
+    path: str
+    old: str | None
+    new: str
+
+
+class Ask(Struct, frozen=True, kw_only=True):
+    """What an agent shows with a request for approval, beside the call's name and input."""
+
+    # The agent's own words: a message, a warning or a plan.
+    note: str = ""
+    # The command line, if the protocol says that the call runs one.
+    command: str = ""
+    edits: tuple[FileEdit, ...] = ()
+    arguments_known: bool = True
+    # False if the agent offers no way to allow this call alone.
+    can_allow_once: bool = True
+
+
 class Card(Struct, frozen=True, kw_only=True):
     id: str
     tool_use_id: str | None

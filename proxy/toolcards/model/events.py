@@ -12,7 +12,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from toolcards.jsontext import Json
-from toolcards.model.cards import Approval, Card, ResultFile, Runner, State
+from toolcards.model.cards import Approval, Ask, Card, ResultFile, Runner, State
 
 
 class StreamOpened(Struct, frozen=True):
@@ -80,6 +80,7 @@ class CallUpdate(Struct, frozen=True, kw_only=True):
     extra: Json = field(default_factory=dict)
     # "asked", with the state "pending", is a request for approval. The reply must then end.
     approval: Approval | None = None
+    ask: Ask | None = None
     # A running call's output so far, or the end of it.
     progress: str | None = None
     # The backend's id of the call whose sub-agent made this one.
@@ -108,6 +109,13 @@ class CardProgress(CardUpdate, frozen=True):
 
 class Suspended(CardUpdate, frozen=True):
     """The reply is ending in a question, and the next reply has a new card for this open call."""
+
+
+class CallsLost(Struct, frozen=True):
+    """The agent was restarted since it asked, and has been told the answers in a message.
+
+    The calls that were open are gone. It may ask for an allowed one again, under a new id.
+    """
 
 
 class Question(Struct, frozen=True):
@@ -236,6 +244,7 @@ Event = (
     | CallDelta
     | CallUpdate
     | CardUpdate
+    | CallsLost
     | Question
     | Citation
     | Usage

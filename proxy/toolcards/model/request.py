@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toolcards.jsontext import Json
-from toolcards.model.turns import Answer, Change, Turn
+from toolcards.model.messages import Answer, AnyMessage, Change
 
 # Headers that MindRoom takes for its session, and so must reach it unchanged.
 SESSION_HEADERS = ("x-session-id", "x-librechat-conversation-id")
@@ -109,7 +109,7 @@ class Settings:
 class Request:
     model: str
     stream: bool
-    turns: list[Turn] = field(default_factory=list)
+    messages: list[AnyMessage] = field(default_factory=list)
     tools: list[Tool] = field(default_factory=list)
     settings: Settings = field(default_factory=Settings)
     conversation: str = ""
@@ -126,8 +126,10 @@ class Request:
     protocol: str
     body: Json = field(default_factory=dict)
     raw: bytes | None = None
-    # What had to be repaired for the body's messages to become `turns`.
+    # What had to be repaired for the body's messages to become `messages`.
     repairs: list[Change] = field(default_factory=list)
 
     def call_ids(self) -> list[str]:
-        return [call.id for turn in self.turns if isinstance(turn, Answer) for call in turn.calls]
+        return [
+            call.id for said in self.messages if isinstance(said, Answer) for call in said.calls
+        ]

@@ -16,6 +16,9 @@ class Session(Struct, frozen=True):
     # What the backend gave for that last reply, if it is sure to be the one that the user sees.
     # A backend that can branch by its own means does so from here.
     handle: Json = field(default_factory=dict)
+    # What it gave for the last of its turns that the user sees, even if that was edited or cut.
+    # The files of a branch start from there.
+    parent_handle: Json = field(default_factory=dict)
     # This turn's number in it, from 1. It is 0 if the store could not tell.
     turn: int = 1
     # The id of the turn's reply.

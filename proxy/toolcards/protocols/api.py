@@ -11,9 +11,9 @@ from toolcards.history.steps import SHORT_ID, Rules
 from toolcards.jsontext import Json, dumps, load_object, objects
 from toolcards.model.caller import KEY_HEADERS, Caller
 from toolcards.model.events import Event
+from toolcards.model.messages import Answer, AnyMessage, Change, Mode, Opaque
 from toolcards.model.request import Request, RequestError, Tool, bad_request
 from toolcards.model.session import Session
-from toolcards.model.turns import Answer, Change, Mode, Opaque, Turn
 from toolcards.protocols.decoder import Decoder, DecoderOptions, Expected
 from toolcards.protocols.upstream import Upstream
 
@@ -151,9 +151,9 @@ class HttpApi(Api):
         return None if data is None else objects(data)
 
 
-def is_unchanged(request: Request, steps: list[Turn], api: str) -> bool:
+def is_unchanged(request: Request, steps: list[AnyMessage], api: str) -> bool:
     """Whether the client's own messages can go to this API as they are."""
-    return request.protocol == api and not request.repairs and steps == request.turns
+    return request.protocol == api and not request.repairs and steps == request.messages
 
 
 def body_bytes(request: Request, body: Json) -> bytes:

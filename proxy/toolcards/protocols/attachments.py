@@ -4,8 +4,8 @@ import re
 from base64 import b64decode
 from urllib.parse import unquote_to_bytes
 
+from toolcards.model.messages import Attachment, Text
 from toolcards.model.request import bad_request
-from toolcards.model.turns import Attachment, Text
 
 _BASE64_URL = re.compile(r"data:([^;,]*)[^,]*;base64,")
 

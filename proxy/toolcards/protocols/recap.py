@@ -3,7 +3,15 @@
 from collections.abc import Iterator
 
 from toolcards.jsontext import Json, as_text
-from toolcards.model.turns import SYSTEM_ROLES, Answer, Attachment, Content, Message, Text, Turn
+from toolcards.model.messages import (
+    SYSTEM_ROLES,
+    Answer,
+    AnyMessage,
+    Attachment,
+    Content,
+    Message,
+    Text,
+)
 
 _OPENING = (
     "This conversation began earlier. Here it is so far, one JSON object a line. Its tool calls "
@@ -12,11 +20,11 @@ _OPENING = (
 _CLOSING = "The user's new message follows."
 
 
-def instructions(steps: list[Turn]) -> str:
+def instructions(steps: list[AnyMessage]) -> str:
     return "\n\n".join(s.text for s in steps if isinstance(s, Message) and s.role in SYSTEM_ROLES)
 
 
-def as_one_message(steps: list[Turn]) -> list[Content]:
+def as_one_message(steps: list[AnyMessage]) -> list[Content]:
     """What follows the last reply, after a recap of all before it. Instructions are left out."""
     steps = [step for step in steps if isinstance(step, Answer) or step.role not in SYSTEM_ROLES]
     new = max((at + 1 for at, step in enumerate(steps) if isinstance(step, Answer)), default=0)
@@ -28,7 +36,7 @@ def as_one_message(steps: list[Turn]) -> list[Content]:
     return [Text("\n".join([_OPENING, "", *lines, "", _CLOSING, ""])), *attached, *said]
 
 
-def _lines(step: Turn) -> Iterator[Json]:
+def _lines(step: AnyMessage) -> Iterator[Json]:
     if step.text:
         yield {step.role if isinstance(step, Message) else "assistant": step.text}
     for call in step.calls if isinstance(step, Answer) else ():

@@ -5,18 +5,18 @@ from typing import Any
 from toolcards.history.pairing import pair
 from toolcards.jsontext import Json, as_input
 from toolcards.model.cards import Decision, is_card_id
-from toolcards.model.request import Incoming, Request, Settings, Tool, bad_request
-from toolcards.model.turns import (
+from toolcards.model.messages import (
     Answer,
+    AnyMessage,
     Call,
     Change,
     Content,
     Message,
     Result,
     Text,
-    Turn,
     decision_message,
 )
+from toolcards.model.request import Incoming, Request, Settings, Tool, bad_request
 from toolcards.protocols.fields import model_in_url
 
 # Settings that an app may add to its request. Apps add much else, which a backend would refuse.
@@ -25,7 +25,7 @@ _SETTINGS = ("max_tokens", "temperature", "top_p", "reasoning_effort")
 
 class Transcript:
     def __init__(self) -> None:
-        self._items: list[Turn | Result] = []
+        self._items: list[AnyMessage | Result] = []
         # The answer that can still grow, and the reasoning of its reply so far.
         self._answer: Answer | None = None
         self._reasoning: list[str] = []
@@ -92,7 +92,7 @@ class Transcript:
             model=model,
             stream=True,
             whole_chat=True,
-            turns=pair(self._items, repairs),
+            messages=pair(self._items, repairs),
             repairs=repairs,
             tools=tools,
             settings=Settings(**{key: app[key] for key in _SETTINGS if key in app}),

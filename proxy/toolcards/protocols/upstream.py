@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from toolcards.markup import DIALECTS
-from toolcards.model.turns import Mode
+from toolcards.model.messages import Mode
 from toolcards.protocols.model_rules import ModelRule, rules_of
 
 

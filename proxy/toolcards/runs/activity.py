@@ -5,7 +5,7 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from toolcards.model.turns import Change
+from toolcards.model.messages import Change
 
 _REBUILDS_KEPT = 50
 _REBUILD_BYTES_KEPT = 32 * 1024 * 1024

@@ -10,9 +10,9 @@ from toolcards.history.memory import lineage
 from toolcards.history.rebuild import History
 from toolcards.model.cards import Decision
 from toolcards.model.events import End, Event
+from toolcards.model.messages import decision_message
 from toolcards.model.request import NO_RETRY, RequestError
 from toolcards.model.session import Session
-from toolcards.model.turns import decision_message
 from toolcards.protocols.api import Outgoing
 from toolcards.runs import questions
 from toolcards.runs.activity import RebuildReport

@@ -35,7 +35,9 @@ class LibreChatRequest(Request):
         """`messages` have no trace of the relay either."""
         assert self.incoming
         loaded = chat.load_request(self.incoming, {**self.body, "messages": messages})
-        return replace(self, body=loaded.body, raw=None, turns=loaded.turns, repairs=loaded.repairs)
+        return replace(
+            self, body=loaded.body, raw=None, messages=loaded.messages, repairs=loaded.repairs
+        )
 
 
 def load_request(incoming: Incoming) -> LibreChatRequest:

@@ -25,7 +25,7 @@ def asks_for_title(messages: list[Json]) -> bool:
 
 def answer(request: Request) -> str:
     """The start of the user's first message, as JSON if `titleMethod` asks for that."""
-    prompt = request.turns[0].text
+    prompt = request.messages[0].text
     said = prompt.partition(_USER)[2] if _USER in prompt else prompt.partition("\n\n")[2]
     line = said.partition(_AI)[0].strip().partition("\n")[0][: 10 * _LONGEST]
     title = textwrap.shorten(line, _LONGEST, placeholder="…")

@@ -8,7 +8,7 @@ taken out, and its result becomes the message that the user would otherwise have
 from toolcards.jsontext import Json, as_text, load_object, member, objects, string, without
 from toolcards.model.cards import Card, Decision, is_card_id
 from toolcards.model.events import CallDelta
-from toolcards.model.turns import decision_message
+from toolcards.model.messages import decision_message
 from toolcards.protocols.openai_chat.load import text_of
 
 TOOL = "ask_user"

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from textwrap import shorten
 
 from toolcards.jsontext import Json, as_text, well_formed
+from toolcards.model.messages import Message
 from toolcards.model.request import Request, filled
-from toolcards.model.turns import Message
 
 # Set on the connection to the placeholder `{{TASK}}`, which is empty for a turn of the chat.
 TASK_HEADER = "X-OpenWebUI-Task"
@@ -43,9 +43,9 @@ def task_of(request: Request, headers: Mapping[str, str]) -> str:
         return named
     if request.stream or request.tools:
         return ""
-    match [t for t in request.turns if not (isinstance(t, Message) and t.role == "system")]:
+    match [t for t in request.messages if not (isinstance(t, Message) and t.role == "system")]:
         case [Message(role="user")]:
-            texts = [turn.text for turn in request.turns]
+            texts = [turn.text for turn in request.messages]
             found = (task for o, task in _OPENINGS.items() if any(t.startswith(o) for t in texts))
             return next(found, "")
     return ""

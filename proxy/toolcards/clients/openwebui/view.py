@@ -7,8 +7,8 @@ from toolcards.clients.openwebui import approvals, legacy, tasks
 from toolcards.clients.openwebui.base import name_in
 from toolcards.clients.openwebui.encoder import OpenWebUiEncoder
 from toolcards.history.recall import prompt_text
+from toolcards.model.messages import Answer
 from toolcards.model.request import Incoming, Request
-from toolcards.model.turns import Answer
 from toolcards.protocols.encoder import Encoder, EncoderOptions
 from toolcards.protocols.fields import checked_messages
 from toolcards.protocols.openai_chat.encoder import ChatEncoder
@@ -53,7 +53,7 @@ class OpenWebUiView(ChatView):
 
     def answer_task(self, request: Request) -> str:
         assert isinstance(request, _Task)
-        return tasks.answer(request.name, prompt_text(request.turns))
+        return tasks.answer(request.name, prompt_text(request.messages))
 
 
 class LegacyView(OpenWebUiView):
@@ -65,7 +65,7 @@ class LegacyView(OpenWebUiView):
 
 def _remove_labels(request: Request) -> None:
     """A call that the store no longer has goes to the backend as Open WebUI returned it."""
-    for turn in request.turns:
+    for turn in request.messages:
         for call in turn.calls if isinstance(turn, Answer) else ():
             if call.runner == "backend":
                 call.name = name_in(call.name)

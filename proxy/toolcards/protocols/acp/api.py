@@ -7,9 +7,9 @@ from toolcards.history.memory import hash_of
 from toolcards.history.rebuild import History
 from toolcards.jsontext import Json, dumps, load_object, member
 from toolcards.model.events import Event, Start
+from toolcards.model.messages import Attachment, Content, Text, plain_text
 from toolcards.model.request import Request, bad_request
 from toolcards.model.session import Session
-from toolcards.model.turns import Attachment, Content, Text, plain_text
 from toolcards.protocols.acp import NAME
 from toolcards.protocols.acp.decoder import TurnDecoder
 from toolcards.protocols.api import Api, Outgoing, refuse_for_agent

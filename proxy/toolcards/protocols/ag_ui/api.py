@@ -6,9 +6,9 @@ from typing import Any
 from toolcards.history.memory import hash_of
 from toolcards.history.rebuild import History
 from toolcards.jsontext import Json, as_text, dumps, member, objects, string, without
+from toolcards.model.messages import SYSTEM_ROLES, Answer, AnyMessage, Message
 from toolcards.model.request import Request
 from toolcards.model.session import Session
-from toolcards.model.turns import SYSTEM_ROLES, Answer, Message, Turn
 from toolcards.protocols.ag_ui import NAME
 from toolcards.protocols.ag_ui.decoder import AGNO, RunDecoder
 from toolcards.protocols.ag_ui.dump import Messages
@@ -100,7 +100,7 @@ class RunApi(HttpApi):
         return None
 
 
-def _before_answer(steps: list[Turn]) -> list[Turn]:
+def _before_answer(steps: list[AnyMessage]) -> list[AnyMessage]:
     """The message that answers a question goes as the run's `resume`."""
     answers = (at + 1 for at, step in enumerate(steps) if isinstance(step, Answer))
     return steps[: max(answers, default=0)]

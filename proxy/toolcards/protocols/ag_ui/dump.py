@@ -5,8 +5,15 @@ from collections.abc import Container, Iterator
 
 from toolcards.history.memory import hash_of
 from toolcards.jsontext import Json, as_text, member, string
+from toolcards.model.messages import (
+    SYSTEM_ROLES,
+    Answer,
+    AnyMessage,
+    Attachment,
+    Content,
+    plain_text,
+)
 from toolcards.model.request import bad_request
-from toolcards.model.turns import SYSTEM_ROLES, Answer, Attachment, Content, Turn, plain_text
 from toolcards.protocols.attachments import split_data_url
 
 
@@ -21,7 +28,7 @@ class Messages:
         self._continued = continued
         self._repeats: Counter[str] = Counter()
 
-    def dump(self, steps: list[Turn], open_calls: Container[str]) -> list[Json]:
+    def dump(self, steps: list[AnyMessage], open_calls: Container[str]) -> list[Json]:
         messages: list[Json] = []
         prompts: list[Json] = []
         for step in steps:

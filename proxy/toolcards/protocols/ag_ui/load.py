@@ -4,8 +4,8 @@ from typing import cast, get_args
 
 from toolcards.jsontext import Json, member, string
 from toolcards.model.cards import Decision, is_card_id
+from toolcards.model.messages import Attachment, Content, Text
 from toolcards.model.request import Incoming, Request, Tool, bad_request
-from toolcards.model.turns import Attachment, Content, Text
 from toolcards.protocols.ag_ui import NAME
 from toolcards.protocols.attachments import attachment, data_url
 from toolcards.protocols.fields import listed, required

@@ -2,8 +2,8 @@
 
 from toolcards.jsontext import Json, as_text, member, string
 from toolcards.model.cards import REFUSED, is_card_id
+from toolcards.model.messages import Content, Text
 from toolcards.model.request import Incoming, Request, Tool, bad_request
-from toolcards.model.turns import Content, Text
 from toolcards.protocols.ai_sdk import NAME
 from toolcards.protocols.attachments import attachment
 from toolcards.protocols.fields import listed, required

@@ -5,9 +5,18 @@ import re
 from toolcards.history.rebuild import History
 from toolcards.jsontext import Json, dumps, loads, member, objects, without
 from toolcards.model.caller import Caller
+from toolcards.model.messages import (
+    SYSTEM_ROLES,
+    Answer,
+    AnyMessage,
+    Call,
+    Change,
+    Message,
+    Opaque,
+    Text,
+)
 from toolcards.model.request import Request, bad_request
 from toolcards.model.session import Session
-from toolcards.model.turns import SYSTEM_ROLES, Answer, Call, Change, Message, Opaque, Text, Turn
 from toolcards.protocols.anthropic import NAME, blocks
 from toolcards.protocols.anthropic.decoder import MessagesDecoder
 from toolcards.protocols.anthropic.dump import MessageDumper, dump_block, loop_lacks_thinking
@@ -116,6 +125,6 @@ def _add_messages(
     return dumper.context()
 
 
-def _is_system_prompt(step: Turn, own: bool) -> bool:
+def _is_system_prompt(step: AnyMessage, own: bool) -> bool:
     """Whether it belongs in `system`. A system message of Anthropic's own stays where it is."""
     return isinstance(step, Message) and step.role in SYSTEM_ROLES and (step.synthetic or not own)

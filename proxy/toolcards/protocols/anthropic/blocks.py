@@ -14,7 +14,7 @@ from toolcards.jsontext import (
     well_formed,
     without,
 )
-from toolcards.model.turns import Opaque
+from toolcards.model.messages import Opaque
 
 # Calls that Anthropic's own servers run.
 SERVER_CALLS = ("server_tool_use", "mcp_tool_use")

@@ -8,8 +8,17 @@ from hashlib import sha256
 from typing import Any
 
 from toolcards.jsontext import Json, canonical, objects, present, without
+from toolcards.model.messages import (
+    Answer,
+    AnyMessage,
+    Attachment,
+    Call,
+    Change,
+    Content,
+    Opaque,
+    Text,
+)
 from toolcards.model.request import bad_request
-from toolcards.model.turns import Answer, Attachment, Call, Change, Content, Opaque, Text, Turn
 from toolcards.protocols.anthropic import blocks
 from toolcards.protocols.anthropic.repair import is_thinking
 from toolcards.protocols.attachments import split_data_url
@@ -24,7 +33,7 @@ class MessageDumper:
         self._hash = sha256(canonical({k: _unmarked(v) for k, v in preamble.items()}))
         self._hashed = 0
 
-    def dump(self, steps: list[Turn]) -> list[Json]:
+    def dump(self, steps: list[AnyMessage]) -> list[Json]:
         for step in steps:
             if isinstance(step, Answer):
                 self._add("assistant", self._assistant(step))

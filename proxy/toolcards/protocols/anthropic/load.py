@@ -7,9 +7,9 @@ from typing import Any
 from toolcards.history.pairing import pair
 from toolcards.jsontext import Json, as_input, id_text, member, objects, string, without
 from toolcards.model.cards import is_card_id
-from toolcards.model.request import Incoming, Request, Settings, Tool
-from toolcards.model.turns import (
+from toolcards.model.messages import (
     Answer,
+    AnyMessage,
     Attachment,
     Call,
     Change,
@@ -19,8 +19,8 @@ from toolcards.model.turns import (
     Part,
     Result,
     Text,
-    Turn,
 )
+from toolcards.model.request import Incoming, Request, Settings, Tool
 from toolcards.protocols.anthropic import NAME, blocks
 from toolcards.protocols.attachments import data_url
 from toolcards.protocols.fields import checked_messages, model_in_body, wants_stream
@@ -44,7 +44,7 @@ def load_request(incoming: Incoming) -> Request:
         raw=incoming.raw,
         model=model_in_body(incoming),
         stream=wants_stream(body),
-        turns=pair(items, repairs, joins_answers=True),
+        messages=pair(items, repairs, joins_answers=True),
         repairs=repairs,
         keeps_blocks=True,
         tools=list(map(_tool, objects(body.get("tools")))),
@@ -102,7 +102,7 @@ def _has_result(message: Json) -> bool:
     return any(map(_is_result, objects(message.get("content"))))
 
 
-def _items(message: Json, repairs: list[Change]) -> Iterator[Turn | Result]:
+def _items(message: Json, repairs: list[Change]) -> Iterator[AnyMessage | Result]:
     content, extra = message.get("content"), without(message, "role", "content")
     if message["role"] == "assistant":
         thinking = "".join(string(block, "thinking") for block in objects(content))

@@ -5,15 +5,17 @@ from dataclasses import replace
 from typing import TypeVar
 
 from toolcards.jsontext import objects, without
-from toolcards.model.turns import Answer, Call, Change, Message, Opaque, Part, Text, Turn
+from toolcards.model.messages import Answer, AnyMessage, Call, Change, Message, Opaque, Part, Text
 from toolcards.protocols.anthropic import blocks
 
 P = TypeVar("P", bound=Part)
 
 
-def repair(steps: list[Turn], log: list[Change], *, unsigned: bool = False) -> list[Turn]:
+def repair(
+    steps: list[AnyMessage], log: list[Change], *, unsigned: bool = False
+) -> list[AnyMessage]:
     """With `unsigned`, the model takes thinking that has no signature."""
-    kept: list[Turn] = []
+    kept: list[AnyMessage] = []
     for step in steps:
         repaired = _answer(step, log, unsigned) if isinstance(step, Answer) else _message(step, log)
         if repaired:

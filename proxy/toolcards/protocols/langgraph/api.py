@@ -8,17 +8,17 @@ from toolcards.history.rebuild import History
 from toolcards.jsontext import Json, dumps, load_object, loads, member, objects, string
 from toolcards.model.caller import Caller
 from toolcards.model.cards import INTERRUPTED
-from toolcards.model.request import Request, bad_request
-from toolcards.model.session import Session
-from toolcards.model.turns import (
+from toolcards.model.messages import (
     SYSTEM_ROLES,
     Answer,
+    AnyMessage,
     Attachment,
     Content,
     Message,
-    Turn,
     plain_text,
 )
+from toolcards.model.request import Request, bad_request
+from toolcards.model.session import Session
 from toolcards.protocols.api import JSON_BODY, HttpApi, Outgoing, Probe, refuse_for_agent
 from toolcards.protocols.attachments import split_data_url
 from toolcards.protocols.decoder import Decoder, DecoderOptions, Expected
@@ -153,7 +153,7 @@ def _resume(interrupts: list[Json], history: History) -> Json:
     )
 
 
-def _messages(system: str, steps: list[Turn]) -> Json:
+def _messages(system: str, steps: list[AnyMessage]) -> Json:
     messages: list[Json] = []
     if system:
         messages.append({"role": "system", "content": system, "id": "toolcards-instructions"})

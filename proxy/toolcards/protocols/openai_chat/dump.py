@@ -7,10 +7,10 @@ from typing import Any, TypeGuard
 
 from toolcards.display import reports_failure
 from toolcards.jsontext import Json, as_text
-from toolcards.model.request import bad_request
-from toolcards.model.turns import (
+from toolcards.model.messages import (
     SYSTEM_ROLES,
     Answer,
+    AnyMessage,
     Attachment,
     Call,
     Change,
@@ -19,17 +19,17 @@ from toolcards.model.turns import (
     Opaque,
     Result,
     Text,
-    Turn,
 )
+from toolcards.model.request import bad_request
 from toolcards.protocols.attachments import split_data_url
 
 BRIDGE = "(No reply followed these results.)"
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 
 
-def add_bridges(steps: list[Turn], log: list[Change]) -> list[Turn]:
+def add_bridges(steps: list[AnyMessage], log: list[Change]) -> list[AnyMessage]:
     """Mistral refuses a user message straight after a tool message."""
-    bridged: list[Turn] = []
+    bridged: list[AnyMessage] = []
     for step in steps:
         previous = bridged[-1] if bridged else None
         is_prompt = isinstance(step, Message) and step.role == "user"
@@ -40,7 +40,7 @@ def add_bridges(steps: list[Turn], log: list[Change]) -> list[Turn]:
     return bridged
 
 
-def place_system(steps: list[Turn], *, only_one: bool) -> list[Turn]:
+def place_system(steps: list[AnyMessage], *, only_one: bool) -> list[AnyMessage]:
     """Chat templates refuse a system message after the start, so a later one becomes the user's."""
     leading = list(takewhile(_is_system, steps))
     rest = [
@@ -54,13 +54,13 @@ def place_system(steps: list[Turn], *, only_one: bool) -> list[Turn]:
     return [*prompts, *rest]
 
 
-def _is_system(step: Turn) -> TypeGuard[Message]:
+def _is_system(step: AnyMessage) -> TypeGuard[Message]:
     return isinstance(step, Message) and step.role in SYSTEM_ROLES
 
 
-def move_media(steps: list[Turn], log: list[Change]) -> list[Turn]:
+def move_media(steps: list[AnyMessage], log: list[Change]) -> list[AnyMessage]:
     """A tool message takes text alone, so the media of another protocol's results follows it."""
-    moved: list[Turn] = []
+    moved: list[AnyMessage] = []
     for step in steps:
         moved.append(step)
         results = [call.result for call in step.calls] if isinstance(step, Answer) else []
@@ -76,7 +76,7 @@ def _media(result: Result) -> list[Attachment]:
     return [part for part in parts if isinstance(part, Attachment)]
 
 
-def dump_messages(steps: list[Turn], *, own: bool) -> list[Json]:
+def dump_messages(steps: list[AnyMessage], *, own: bool) -> list[Json]:
     """Steps are the client's `own` if it wrote them as chat messages."""
     messages: list[Json] = []
     for step in steps:

@@ -16,9 +16,9 @@ from toolcards.jsontext import (
     without,
 )
 from toolcards.model.cards import is_card_id
-from toolcards.model.request import Incoming, Request, Settings, Tool
-from toolcards.model.turns import (
+from toolcards.model.messages import (
     Answer,
+    AnyMessage,
     Attachment,
     Call,
     Change,
@@ -27,8 +27,8 @@ from toolcards.model.turns import (
     Opaque,
     Result,
     Text,
-    Turn,
 )
+from toolcards.model.request import Incoming, Request, Settings, Tool
 from toolcards.protocols.attachments import data_url
 from toolcards.protocols.fields import checked_messages, model_in_body, wants_stream
 from toolcards.protocols.openai_chat import NAME
@@ -53,7 +53,7 @@ def load_request(
         raw=raw,
         model=model_in_body(incoming),
         stream=wants_stream(body),
-        turns=pair(items, repairs),
+        messages=pair(items, repairs),
         repairs=repairs,
         tools=list(map(_tool, objects(body.get("tools")))),
         settings=_settings(body),
@@ -126,7 +126,7 @@ def _part(part: Json) -> Content:
     return Opaque(part, string(part, "refusal"))
 
 
-def _item(message: Json, card_ids: Collection[str], repairs: list[Change]) -> Turn | Result:
+def _item(message: Json, card_ids: Collection[str], repairs: list[Change]) -> AnyMessage | Result:
     content = message.get("content")
     if message["role"] == "tool":
         return _result(message, repairs)

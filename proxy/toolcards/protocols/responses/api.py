@@ -5,9 +5,9 @@ import re
 from toolcards.history.memory import hash_of
 from toolcards.history.rebuild import History
 from toolcards.jsontext import Json, dumps, member, present, string
+from toolcards.model.messages import Answer, Message
 from toolcards.model.request import Request, Settings, Tool, bad_request
 from toolcards.model.session import Session
-from toolcards.model.turns import Answer, Message
 from toolcards.protocols.api import (
     NO_PARAMETERS,
     HttpApi,

@@ -4,20 +4,20 @@ from collections.abc import Iterator
 
 from toolcards.display import reports_failure
 from toolcards.jsontext import Json, as_text, member
-from toolcards.model.request import bad_request
-from toolcards.model.turns import (
+from toolcards.model.messages import (
     SYSTEM_ROLES,
     Answer,
+    AnyMessage,
     Attachment,
     Call,
     Content,
     Opaque,
-    Turn,
     plain_text,
 )
+from toolcards.model.request import bad_request
 
 
-def dump_items(steps: list[Turn]) -> list[Json]:
+def dump_items(steps: list[AnyMessage]) -> list[Json]:
     """System messages are left out, since they go as the instructions."""
     items: list[Json] = []
     for step in steps:

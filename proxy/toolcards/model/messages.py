@@ -153,7 +153,7 @@ class Message:
         )
 
 
-Turn = Message | Answer
+AnyMessage = Message | Answer
 
 
 def decision_message(decision: Decision, card_id: str) -> Message:
