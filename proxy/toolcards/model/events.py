@@ -148,6 +148,8 @@ class Usage(Struct, frozen=True, kw_only=True):
     cached_tokens: int | None = None
     # The upstream's own object, if it has the shape of `public`. It may hold more counts.
     original: Json | None = None
+    # False if the backend counted only a part of the turn, such as its last call of the model.
+    complete: bool = True
 
     def public(self) -> Json:
         """The counts as they are stored and exported."""
