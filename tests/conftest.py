@@ -1,3 +1,5 @@
+import os
+import sys
 from contextlib import AsyncExitStack
 
 import pytest
@@ -6,6 +8,10 @@ from hypothesis import HealthCheck, settings
 from tests.support.backend import Backend
 from tests.support.proxy import in_process
 from tests.support.stores import postgres_database
+
+# Container images often turn bytecode off. Every process would then compile for seconds.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 settings.register_profile(
     "seeded",

@@ -148,7 +148,7 @@ async def test_every_demo_model_yields_cards_for_any_prompt(launch):
         stream = await proxy.chat("Anything", model=model)
         assert stream.cards
         assert "<tool" not in stream.text
-    replayer.should_exit = True
+    replayer.stop()
     await replaying
 
 

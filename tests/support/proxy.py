@@ -28,7 +28,7 @@ async def until(condition, seconds=20):
             value = condition()
             if value := await value if asyncio.iscoroutine(value) else value:
                 return value
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(0.005)
 
 
 class Client:
@@ -62,8 +62,16 @@ class Client:
             await response.aclose()
 
     async def metric(self, name):
-        """The value of one sample, such as `toolcards_cards_total{state="error"}`."""
+        """The value of one sample, such as `toolcards_cards_total{state="error"}`.
+
+        The metric must exist. Labels that it has not counted yet give 0.
+        """
         lines = (await self.http.get("/metrics")).text.splitlines()
+        family, labelled, _ = name.partition("{")
+        if labelled:
+            family = re.sub("_(bucket|count|sum)$", "", family)
+        sign = f"# TYPE {family} " if labelled else f"{name} "
+        assert any(line.startswith(sign) for line in lines), f"There is no metric {name}."
         return sum(float(line.split()[-1]) for line in lines if line.startswith(f"{name} "))
 
 

@@ -51,7 +51,7 @@ def demo(port: options.Port = None, host: options.Host = None, store: options.St
         try:
             await server.serve(settings, keys, listener, server.Stop.on_signals(), ready)
         finally:
-            replayer.should_exit = True
+            replayer.stop()
             await replaying
 
     with TemporaryDirectory(prefix="toolcards-") as scratch:

@@ -26,6 +26,9 @@ from toolcards.server.services import Services
 log = logging.getLogger("toolcards")
 
 _BACKLOG = 4096
+# How long the last responses have once the port is closed.
+_CLOSING_SECONDS = 2
+_CLOSING_POLL_SECONDS = 0.002
 # A request makes hundreds of objects and next to no cycles, so the default of 700 is too eager.
 _OBJECTS_PER_COLLECTION = 5000
 # While another thread works, a chunk waits this long for the interpreter after each system call.
@@ -51,10 +54,11 @@ def address_of(listener: socket.socket) -> str:
 
 
 class Server(uvicorn.Server):
-    """Serves until `should_exit` is set. Signals are left to the caller."""
+    """Serves until `stop` is called. Signals are left to the caller."""
 
     def __init__(self, app: ASGIApp, rules: SocketRules | None = None) -> None:
         self._rules = rules or SocketRules()
+        self._stopping = asyncio.Event()
         super().__init__(
             uvicorn.Config(
                 app,
@@ -67,7 +71,6 @@ class Server(uvicorn.Server):
                 proxy_headers=False,
                 server_header=False,
                 backlog=_BACKLOG,
-                timeout_graceful_shutdown=2,
             )
         )
 
@@ -75,12 +78,35 @@ class Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         yield
 
+    def stop(self) -> None:
+        self._stopping.set()
+
     async def main_loop(self) -> None:
-        sweeping = asyncio.create_task(self._sweep())
+        # uvicorn's loop keeps the Date header current. It sees a stop only at its next tick.
+        clocks = asyncio.create_task(super().main_loop()), asyncio.create_task(self._sweep())
         try:
-            await super().main_loop()
+            await self._stopping.wait()
         finally:
-            sweeping.cancel()
+            for clock in clocks:
+                clock.cancel()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """As uvicorn's, which sleeps in steps of 0.1 seconds even when nothing is open."""
+        state = self.server_state
+        for server in self.servers:
+            server.close()
+        try:
+            async with asyncio.timeout(_CLOSING_SECONDS):
+                while True:  # a connection that was just accepted is listed only after a pause
+                    for connection in list(state.connections):
+                        connection.shutdown()
+                    await asyncio.sleep(_CLOSING_POLL_SECONDS)
+                    if not state.connections and not state.tasks:
+                        return
+        except TimeoutError:
+            log.error("Cancelled %d requests that did not finish in time.", len(state.tasks))
+            for task in state.tasks:
+                task.cancel()
 
     async def _sweep(self) -> None:
         """One clock for all connections, since a timer for each would be reset by every request."""
@@ -150,7 +176,8 @@ async def serve(
             log.info("Stopping. %d open streams have %g seconds to finish.", len(streams), seconds)
         if late := await streams.drain(lambda: stop.hurried):
             log.warning("Interrupted %d streams that did not finish in time.", late)
-        AppStatus.should_exit = server.should_exit = True
+        AppStatus.should_exit = True
+        server.stop()
         await serving
 
 
