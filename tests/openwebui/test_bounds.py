@@ -52,7 +52,7 @@ async def test_100_mb_of_live_output_costs_no_memory_writes_or_frames_to_match(
 
 @pytest.mark.parametrize("history", ["inline", "native"])
 @pytest.mark.parametrize("stopped", [False, True])
-async def test_live_output_is_in_no_history(launch, backend, history, stopped):
+async def test_only_a_stopped_call_has_live_output_in_history(launch, backend, history, stopped):
     proxy = await launch({"history": history})
     ending = HANG if stopped else call("1", "make", "success", result="Built.")
     backend.say("So.", *(call("1", "make", "running", progress=p) for p in ("", "LIVE")), ending)
@@ -63,7 +63,7 @@ async def test_live_output_is_in_no_history(launch, backend, history, stopped):
     await until(lambda: [r for r in rows(proxy.store, schema.replies) if r["state"] != "open"])
     await proxy.chat([wire.user("Hi"), wire.assistant("So."), wire.user("And?")])
     sent = json.dumps(backend.messages)
-    assert ("make" in sent, "LIVE" in sent) == (True, False)
+    assert ("make" in sent, "LIVE" in sent) == (True, stopped)
 
 
 @pytest.mark.parametrize("base", ["/v1", "/openwebui/v1", "/openwebui-legacy/v1", "/markdown/v1"])

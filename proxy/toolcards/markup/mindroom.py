@@ -95,6 +95,7 @@ def _write(card: Card, number: int) -> str:
         return write_tag(card, tag_id)
     # A bare "(interrupted)" would not say which call it was.
     result = NOT_RUN if card.state == "pending" else _INTERRUPTED
+    result += f"\n{card.output}" if card.output else ""
     return write_tag(replace(card, state="success", result=result), tag_id)
 
 

@@ -23,6 +23,8 @@ _CARD_ID = re.compile(rf"{ID_PREFIX}[A-Za-z0-9]{{24}}")
 Runner = Literal["backend", "client"]
 
 INTERRUPTED = "The call was interrupted before it gave a result."
+FAILED = "The call failed."
+OUTPUT_SO_FAR = " Its output until then:\n"
 NOT_RUN = "The call was not run."
 NO_RESULT = "The call ended. The backend reported no result, so it may have failed."
 REFUSED = "The user did not allow this call."
@@ -83,7 +85,7 @@ class Card(Struct, frozen=True, kw_only=True):
     # Fields that the backend needs back with the call, such as a thought signature.
     extra: Json = field(default_factory=dict)
     approval: Approval | None = None
-    # The end of a running call's output.
+    # The end of a running call's output. A call that is cut short keeps it.
     progress: str | None = None
     # The id of the card whose sub-agent made this call.
     parent: str | None = None
@@ -96,6 +98,10 @@ class Card(Struct, frozen=True, kw_only=True):
     @property
     def outcome(self) -> str:
         """The result, or words that stand in for one where a result is required."""
+        if self.state == "interrupted":
+            return self._after(INTERRUPTED)
+        if self.state == "error" and self.progress:
+            return self._after(FAILED)
         if self.result is not None:
             return self.result
         if not self.outcome_known:
@@ -103,9 +109,21 @@ class Card(Struct, frozen=True, kw_only=True):
         if self.state == "pending" and self.approval in ("allowed", "denied"):
             # If it was allowed, the reply that has its outcome is missing.
             return REFUSED if self.approval == "denied" else INTERRUPTED
-        return {"success": "", "error": "The call failed.", "pending": NOT_RUN}.get(
-            self.state, INTERRUPTED
-        )
+        words = {"success": "", "error": FAILED, "pending": NOT_RUN}.get(self.state)
+        return self._after(INTERRUPTED) if words is None else words
+
+    @property
+    def output(self) -> str:
+        """All that the call is known to have printed or returned."""
+        return "\n".join(filter(None, (self.progress, self.result)))
+
+    @property
+    def may_have_failed(self) -> bool:
+        """Whether it ended without a sign of failure, and without proof of success."""
+        return self.state == "success" and not self.outcome_known
+
+    def _after(self, words: str) -> str:
+        return f"{words}{OUTPUT_SO_FAR}{self.output}" if self.output else words
 
     def display(self, styles: Mapping[str, ToolStyle]) -> Display:
         failed = self.state == "error"

@@ -68,7 +68,7 @@ class Ledger:
     def close(self, state: State = "interrupted") -> list[Card]:
         """Give this state to the cards that are still running, and return them."""
         running = [card for card in self.cards if card.state == "running"]
-        return self._put([replace(card, state=state, progress=None) for card in running])
+        return self._put([_settled(replace(card, state=state)) for card in running])
 
     def asked(self) -> list[Card]:
         return [card for card in self.cards if card.approval == "asked" and card.state == "pending"]
@@ -112,14 +112,15 @@ class Ledger:
         card = _with_call(card, update)
         parent = self._by_backend_id.get((update.dialect, update.parent_id or ""), card.index)
         progress = card.progress if update.progress is None else update.progress[-PROGRESS_CHARS:]
-        return replace(
+        card = replace(
             card,
             approval=update.approval or _still(card),
-            progress=None if card.state in FINAL else progress or None,
+            progress=progress or None,
             parent=self.cards[parent].id if parent < card.index else card.parent,
             attachments=self._bounded(update.attachments) or card.attachments,
             outcome_known=update.outcome_known,
         )
+        return _settled(card) if card.state in FINAL else card
 
     def _bounded(self, files: tuple[ResultFile, ...]) -> tuple[ResultFile, ...]:
         """A file keeps its name alone if it is over the limit, or is a path on the backend."""
@@ -129,6 +130,13 @@ class Ledger:
             room -= len(file.url) if fits else 0
             kept.append(file if fits else replace(file, url=""))
         return tuple(kept)
+
+
+def _settled(card: Card) -> Card:
+    """A call that has stopped running keeps its live output only if no result stands for it."""
+    cut = card.state == "interrupted" or (card.state == "error" and not card.result)
+    kept = cut and (card.progress or "").strip() not in (card.result or "")
+    return card if kept else replace(card, progress=None)
 
 
 def _still(card: Card) -> Approval | None:
