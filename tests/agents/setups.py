@@ -148,7 +148,7 @@ def _claude(folder, program, executable):
     with running_model(in_shell("Bash", subagent)) as model:
         rig, place = Rig(model, folder), installed(program)
         allowed = ["Bash(./tool get_weather:*)", "Bash(./tool wait)"]
-        settings = {"permissions": {"allow": allowed, "defaultMode": "default"}}
+        settings = {"permissions": {"allow": allowed}}
         (rig.home / ".claude").mkdir()
         (rig.home / ".claude/settings.json").write_text(json.dumps(settings))
         rig.command = [str(place / "node_modules/.bin" / executable)]

@@ -8,6 +8,7 @@ from typer import Option
 
 from toolcards.config.load import load_config
 from toolcards.config.model import Config, ConfigError
+from toolcards.presets import PRESETS
 from toolcards.protocols.registry import APIS
 
 ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="A TOML config file.")]
@@ -15,7 +16,8 @@ Upstream = Annotated[
     str | None, Option(metavar="URL", help="The backend's base, such as http://127.0.0.1:8765/v1.")
 ]
 Agent = Annotated[
-    str | None, Option(metavar="COMMAND", help='A coding agent to start, such as "opencode acp".')
+    str | None,
+    Option(metavar="NAME_OR_COMMAND", help=f"A coding agent to start: {', '.join(PRESETS)}."),
 ]
 Cwd = Annotated[
     str | None, Option(metavar="DIR", help="The agent's folder.", show_default="this one")

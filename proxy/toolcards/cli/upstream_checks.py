@@ -15,6 +15,7 @@ from toolcards.cli.connection import KEY_VARIABLE
 from toolcards.cli.finding import Finding, Level
 from toolcards.jsontext import string
 from toolcards.model.caller import Caller
+from toolcards.presets import preset_of
 from toolcards.protocols.api import HttpApi, Probe
 from toolcards.protocols.registry import APIS
 from toolcards.protocols.upstream import Upstream
@@ -27,7 +28,7 @@ async def examine(
 ) -> list[Finding]:
     """`connect` makes a backend of other settings, with which they are tried."""
     if isinstance(backend, AgentBackend):
-        return [await _agent(backend)]
+        return [await _agent(backend), *_asking(backend.settings)]
     assert isinstance(backend, HttpBackend)
     upstream, probe = backend.settings, backend.api.probe
     if probe and not backend.api.dump_models_request():
@@ -56,6 +57,13 @@ async def _agent(backend: AgentBackend) -> Finding:
     finally:
         await backend.close()
     return _found(upstream, "ok", f"starts, is {about}, and works in {upstream.cwd}.")
+
+
+def _asking(upstream: Upstream) -> list[Finding]:
+    if preset_of(upstream.command) or upstream.permissions == "allow":
+        return []
+    text = "has no preset, so the agent decides when to ask. Make it ask in its own settings."
+    return [_found(upstream, "warn", text)]
 
 
 async def _recognise(

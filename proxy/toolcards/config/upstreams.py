@@ -9,6 +9,7 @@ from toolcards.config.explain import suggest
 from toolcards.config.model import ConfigError
 from toolcards.jsontext import Json
 from toolcards.markup import DIALECTS
+from toolcards.presets import full_command
 from toolcards.protocols.api import HttpApi
 from toolcards.protocols.registry import APIS
 from toolcards.protocols.upstream import Upstream
@@ -123,4 +124,6 @@ def _complete_command(upstream: Json) -> str:
     if not folder.is_dir():
         raise ConfigError(f"The agent's folder {folder} does not exist. Make it, or change cwd.")
     upstream["cwd"] = str(folder.resolve())
-    return PurePath(upstream["command"][0]).name
+    name = PurePath(upstream["command"][0]).name
+    upstream["command"] = full_command(upstream["command"])
+    return name

@@ -2,14 +2,20 @@
 
 import asyncio
 from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec.structs import replace
 
 from toolcards.backends.acp.child import LOGIN_NEEDED, AgentError, Child
-from toolcards.backends.acp.turn import Turn
+from toolcards.backends.acp.prompt import Prompt
 from toolcards.backends.backend import SessionLostError
 from toolcards.backends.scrubber import Scrubber
 from toolcards.jsontext import Json, member, objects, string
 from toolcards.model.events import Failure
 from toolcards.model.limits import Limits
+from toolcards.presets import preset_of
+from toolcards.presets.preset import Launch, Situation
 from toolcards.protocols.acp.api import ANSWERS
 from toolcards.protocols.acp.decoder import CANCELLED
 from toolcards.protocols.upstream import Upstream
@@ -24,12 +30,28 @@ class Agent:
     def __init__(
         self, upstream: Upstream, environment: dict[str, str], limits: Limits, scrubber: Scrubber
     ) -> None:
+        self._files = TemporaryDirectory()
+        asks = upstream.permissions != "allow"
+        situation = Situation(
+            command=upstream.command,
+            env=environment,
+            cwd=upstream.cwd,
+            files=self._files.name,
+            ask_before_commands=asks,
+            ask_before_edits=asks,
+        )
+        preset = preset_of(upstream.command)
+        self._launch = launch = preset.launch(situation) if preset else Launch()
+        for name, text in launch.files.items():
+            Path(situation.files, name).write_text(text)
+        upstream = replace(upstream, command=upstream.command + launch.arguments)
+        environment = {**environment, **launch.env}
         self.child = Child(upstream, limits.frame_bytes, scrubber, self._receive)
         self.info: Json = {}
         self._upstream = upstream
         self._limits = limits
         # The latest turn of each open session, least recent first.
-        self._turns: dict[str, Turn] = {}
+        self._turns: dict[str, Prompt] = {}
         # It is shared by every request that waits, so none of them may cancel it.
         self._starting = asyncio.create_task(self._start(environment))
 
@@ -47,6 +69,7 @@ class Agent:
         self._starting.cancel()
         await asyncio.wait([self._starting])
         await self.child.end(Failure("shutting_down", "The proxy has stopped the agent."))
+        self._files.cleanup()
 
     async def new_session(self) -> str:
         result = await self._set_up("session/new")
@@ -75,17 +98,17 @@ class Agent:
                 raise
             raise SessionLostError from None
 
-    def prompt(self, session_id: str, prompt: list[Json]) -> Turn:
+    def prompt(self, session_id: str, prompt: list[Json]) -> Prompt:
         self._turns.pop(session_id, None)
         idle = [old for old, turn in self._turns.items() if turn.result.done() and not turn.paused]
         for old in idle[:-_MOST_IDLE_SESSIONS] if self._can("close") else ():
             self._close_session(old)
         backlog_bytes = 2 * self._limits.frame_bytes
-        turn = Turn(self.child, session_id, prompt, backlog_bytes, self._end_if_alone)
+        turn = Prompt(self.child, session_id, prompt, backlog_bytes, self._end_if_alone)
         self._turns[session_id] = turn
         return turn
 
-    def paused_turn(self, handle: Json) -> Turn | None:
+    def paused_turn(self, handle: Json) -> Prompt | None:
         turn = None if self.child.failure else self._turns.get(string(handle, "session"))
         return turn if turn and turn.paused and turn.id == handle.get("turn") else None
 
@@ -111,7 +134,21 @@ class Agent:
             self.child.end(Failure("upstream_invalid", text))
 
     async def _set_up(self, method: str, **params: str) -> Json:
-        return await self._call(method, {**params, "cwd": self._upstream.cwd, "mcpServers": []})
+        launch = self._launch
+        request: Json = {**params, "cwd": self._upstream.cwd, "mcpServers": []}
+        if launch.session_meta:
+            request["_meta"] = launch.session_meta
+        try:
+            result = await self._call(method, request)
+        except AgentError as error:
+            if error.code != LOGIN_NEEDED or not launch.auth_method:
+                raise
+            await self._call("authenticate", {"methodId": launch.auth_method})
+            result = await self._call(method, request)
+        if launch.mode:
+            session_id = params.get("sessionId") or string(result, "sessionId")
+            await self._call("session/set_mode", {"sessionId": session_id, "modeId": launch.mode})
+        return result
 
     async def _call(self, method: str, params: Json) -> Json:
         seconds = self._limits.agent_start_seconds

@@ -6,7 +6,7 @@ import os
 from toolcards.backends.acp.agent import Agent
 from toolcards.backends.acp.child import AgentError
 from toolcards.backends.acp.environment import agent_environment, proxy_secrets, secrets_in
-from toolcards.backends.acp.turn import Turn
+from toolcards.backends.acp.prompt import Prompt
 from toolcards.backends.backend import Backend, Listing, Sink
 from toolcards.backends.scrubber import Scrubber
 from toolcards.config.keys import Keys
@@ -72,7 +72,7 @@ class AgentBackend(Backend):
         await agent.started()
         return agent
 
-    async def _begin(self, handle: Json, prompt: list[Json], sink: Sink) -> Turn:
+    async def _begin(self, handle: Json, prompt: list[Json], sink: Sink) -> Prompt:
         agent = await self._started()
         if refused := not_taken(prompt, agent.capabilities):
             text = f"The agent {self.settings.name} takes no {refused}."
@@ -84,7 +84,7 @@ class AgentBackend(Backend):
         sink.sending()
         return agent.prompt(session_id, prompt)
 
-    def _resume(self, handle: Json, decisions: Json, sink: Sink) -> Turn:
+    def _resume(self, handle: Json, decisions: Json, sink: Sink) -> Prompt:
         if not (turn := self._agent and self._agent.paused_turn(handle)):
             text = (
                 f"The agent {self.settings.name} has stopped since it asked, so the call was not "

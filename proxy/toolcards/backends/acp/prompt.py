@@ -16,7 +16,7 @@ _TICK_SECONDS = 0.2
 _CANCEL_SECONDS = 10.0
 
 
-class Turn:
+class Prompt:
     """One pipe serves every session, so a client that is behind cannot slow the agent.
 
     Its messages wait here instead, up to a limit.
