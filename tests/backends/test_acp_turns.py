@@ -145,7 +145,7 @@ async def test_requests_that_come_together_are_each_decided(agent):
     assert '"command": "b"' in (await chat.say("no")).text
     assert '"command": "c"' in (await chat.say("ALWAYS")).text
     answers = json.loads((await chat.say("yes")).text)
-    assert answers == list(map(chosen, ("reject_once", "allow_always", "allow_once")))
+    assert answers == list(map(chosen, ("reject_once", "allow_once", "allow_once")))
     assert decisions(chat)[:3] == [("denied", "user"), ("allowed", "user"), ("allowed", "user")]
 
 

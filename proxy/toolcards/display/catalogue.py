@@ -67,11 +67,12 @@ _GROUPS = {
     "Glob glob find_files search_files": Tool(
         "search", "paths", (f"Finding {_PATTERN} in {_PLACE}", f"Finding {_PATTERN}")
     ),
-    "Grep grep search_content": Tool(
+    "Grep grep grep_search search_content": Tool(
         "search",
         "matches",
         (f'Searching for "{_PATTERN}" in {_PLACE}', f'Searching for "{_PATTERN}"'),
     ),
+    "search_project": Tool("search", "unknown", ("{label}",)),
     "search_memories": Tool("search", "hits", ('Searching memory for "{query}"',)),
     "search_knowledge_base": Tool("search", "hits", ('Searching knowledge for "{query}"',)),
     "Bash bash run_shell_command terminal": Tool(
@@ -95,7 +96,7 @@ _GROUPS = {
     "search_wikipedia": Tool("web", "hits", ('Searching Wikipedia for "{query}"',)),
     "search_arxiv_and_return_articles": Tool("web", "hits", ('Searching arXiv for "{query}"',)),
     "WebFetch webfetch read_url read_article crawl extract_url_content web_extract"
-    " browser_navigate": Tool("web", "page", ("Fetching {url|urls|label}",)),
+    " browser_navigate web_fetch FetchURL": Tool("web", "page", ("Fetching {url|urls|label}",)),
     "TodoWrite todowrite update_plan": Tool(
         "task", "todos", ("Updating the todo list",), notes.progress
     ),

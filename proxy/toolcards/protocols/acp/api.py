@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from toolcards.history.memory import hash_of
 from toolcards.history.rebuild import History
-from toolcards.jsontext import Json, dumps, load_object, member
+from toolcards.jsontext import Json, dumps, load_object, member, string
 from toolcards.model.events import Event, Start
 from toolcards.model.messages import Attachment, Content, Text, plain_text
 from toolcards.model.request import Request, bad_request
@@ -19,6 +19,8 @@ from toolcards.protocols.recap import as_one_message, instructions
 from toolcards.protocols.upstream import Upstream
 
 PROMPT, ANSWERS = "session/prompt", "session/request_permission"
+# The client's answer to a request of the agent's own invention, which ends nothing.
+_NO_SUCH_METHOD = -32601
 _MARKS = re.compile(rb'\A\s*\{.*"jsonrpc"')
 # For each kind of block, the capability that an agent must have, and what a user calls it.
 _NEEDS = {
@@ -30,7 +32,7 @@ _NEEDS = {
 
 class AcpApi(Api):
     name = NAME
-    keeps_cut_turns = remembers_always = True
+    keeps_cut_turns = True
     tasks = "local"
 
     def dump_request(
@@ -58,11 +60,16 @@ class AcpApi(Api):
         decoder, events = TurnDecoder(), list[Event]([Start()])
         for line in filter(None, map(load_object, reply.splitlines())):
             message = member(line, "message") or line
-            if message.get("method") == "session/update":
+            result = member(message, "result")
+            if "agentInfo" in result:
+                decoder = TurnDecoder(string(member(result, "agentInfo"), "name"))
+            elif message.get("method") in ("session/update", ANSWERS):
                 events += decoder.read(message)
-            elif "stopReason" in member(message, "result"):
-                return events + decoder.finish(message["result"])
-            elif message.get("error"):
+            elif "outcome" in result:
+                decoder.overhear(message.get("id"), result)
+            elif "stopReason" in result:
+                return events + decoder.finish(result)
+            elif message.get("error") and member(message, "error").get("code") != _NO_SUCH_METHOD:
                 return events + decoder.finish({}, reported(message["error"]))
         return events + decoder.finish({}, CUT)
 
