@@ -104,7 +104,8 @@ class Agent:
         for old in idle[:-_MOST_IDLE_SESSIONS] if self._can("close") else ():
             self._close_session(old)
         backlog_bytes = 2 * self._limits.frame_bytes
-        turn = Prompt(self.child, session_id, prompt, backlog_bytes, self._end_if_alone)
+        name = string(member(self.info, "agentInfo"), "name")
+        turn = Prompt(self.child, session_id, prompt, backlog_bytes, self._end_if_alone, name)
         self._turns[session_id] = turn
         return turn
 

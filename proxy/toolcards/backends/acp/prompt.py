@@ -29,6 +29,7 @@ class Prompt:
         prompt: list[Json],
         backlog_bytes: int,
         on_ignored_cancel: Callable[[], None],
+        agent_name: str,
     ) -> None:
         self.id = secrets.token_hex(8)
         self.session_id = session_id
@@ -39,7 +40,7 @@ class Prompt:
         self._child = child
         self._backlog_bytes = backlog_bytes
         self._on_ignored_cancel = on_ignored_cancel
-        self._decoder = TurnDecoder()
+        self._decoder = TurnDecoder(agent_name)
         self._backlog: list[Json] = []
         self._size = self._last_size = 0
         self._wake = asyncio.Event()
