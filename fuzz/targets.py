@@ -13,6 +13,11 @@ def _recorded(*names):
     return [frame for frame in data.replace(b"\r", b"").split(b"\n\n") if b"data: " in frame]
 
 
+_SSE_PIECES = [
+    *(b"data:", b"data: ", b"event: e", b"id: 1", b": c", b"{}", b"[DONE]", b"x", b"\xff"),
+    *(b"\n", b"\n\n", b"\r", b"\r\n", b"\r\n\r\n", b"\xef\xbb\xbf"),
+    *(b"\ndata: a\r\n", b"data: {}\n\n", b"event: e\ndata: {}\n\n"),
+]
 _VALUES = [None, True, 0, -1, 1.5, "", "x", "\ud83c", [], [None], [{}], {}, {"type": "x"}]
 _REPLIES = {
     "openai": [*wire.recording("slow")[:-2], wire.native_call("c", "f", "{}"), wire.STOP],
@@ -35,7 +40,9 @@ def _picker(data):
 
 
 def sse(data):
-    check_decoder(data[4:], data[:4])
+    """A byte below 64 is that character, and any other is a piece of an event stream."""
+    pieces = (bytes([b]) if b < 64 else _SSE_PIECES[b % len(_SSE_PIECES)] for b in data[4:])
+    check_decoder(b"".join(pieces), data[:4])
 
 
 def scanner(data):

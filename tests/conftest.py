@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 from contextlib import AsyncExitStack
 
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.backend import Backend
 from tests.support.proxy import in_process
 from tests.support.stores import postgres_database
+from toolcards.store.database import open_engine
 
 # Container images often turn bytecode off. Every process would then compile for seconds.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -39,14 +41,25 @@ def any_store(request, tmp_path):
             yield url
 
 
+@pytest.fixture(scope="session")
+def migrated_store(tmp_path_factory):
+    """An empty store to copy, since the migrations take longer than most tests do."""
+    path = tmp_path_factory.mktemp("migrated") / "store.db"
+    open_engine(str(path)).dispose()
+    return path
+
+
 @pytest.fixture
-async def launch(backend, tmp_path):
+async def launch(backend, tmp_path, migrated_store):
     """Starts a proxy in front of `backend`. `upstream` and `settings` are as in the config file."""
     async with AsyncExitStack() as stack:
 
         async def start(upstream=None, environ=None, **settings):
             upstreams = [{"name": "test", "url": backend.url, **(upstream or {})}]
-            settings = {"upstreams": upstreams, "store": str(tmp_path / "store.db"), **settings}
+            store = tmp_path / "store.db"
+            if "store" not in settings and not store.exists():
+                shutil.copy(migrated_store, store)
+            settings = {"upstreams": upstreams, "store": str(store), **settings}
             return await stack.enter_async_context(in_process(settings, environ))
 
         yield start
