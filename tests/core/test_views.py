@@ -80,8 +80,9 @@ def test_nothing_breaks_out_of_its_markdown_block(name, value, result):
     text = pure.scan([f"<tool>{json.dumps(call)}</tool>", "After"], view="markdown").text
     tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(text)
     assert [token.type for token in tokens if not token.type.startswith("paragraph")] == [
-        *("inline", "fence") * 2,
-        "inline",
+        *("inline", "fence"),
+        *["fence"] * ("\n" in value.strip()),
+        *("inline", "fence", "inline"),
     ]
     for heading in [token for token in tokens if token.type == "inline"][:2]:
         kinds = [child.type for child in heading.children if child.type != "text"]

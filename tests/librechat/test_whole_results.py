@@ -23,8 +23,8 @@ from tests.librechat.test_writing import card, scan
 from tests.support import wire
 from tests.support.backend import CUT
 from tests.support.wire import assistant, user
-from toolcards.clients.librechat.results import UNKNOWN_OUTCOME, write_result
-from toolcards.model.cards import NO_RESULT
+from toolcards.clients.librechat.results import write_result
+from toolcards.model.cards import NO_RESULT, UNKNOWN_OUTCOME
 
 MOVED = "Tool response is included in the next message as a Human message"
 PLOT = file("plot.png", "image/png", png())

@@ -1,6 +1,7 @@
 """A chat in Open WebUI, as its user sees it."""
 
 import os
+import re
 from pathlib import Path
 
 from playwright.async_api import expect
@@ -18,6 +19,18 @@ _READ = """reply => [...reply.querySelectorAll('.markdown-prose, [id$="-tool-cal
     const marks = {spinner: '.shimmer', red: '.text-red-500', green: '.text-emerald-500'};
     return [head.innerText.trim(), Object.keys(marks).find(m => head.querySelector(marks[m]))];
   })"""
+# What a label says of the call, after its name and before any live output.
+_SUBJECT = re.compile(r": .*?(?=( · .*)?(\.\.\.)?$)")
+# Counts the frames that are drawn from now on, and those in which a card is red.
+_WATCH = """() => {
+  const frames = (window.drawn = {all: 0, red: 0});
+  const look = () => {
+    frames.all++;
+    frames.red += !!document.querySelector('[id$="-tool-call"] .text-red-500');
+    requestAnimationFrame(look);
+  };
+  look();
+}"""
 
 
 def running(name):
@@ -49,11 +62,21 @@ class Chat:
         await self.page.locator("#send-message-button[type=submit]").click()
         await expect(replies).to_have_count(before + 1)
 
-    async def read(self):
+    async def read(self, subjects=False):
         """Opens the groups that Open WebUI folds adjacent cards into."""
         folded = self.reply.locator('[aria-label="Toggle details"][aria-expanded="false"]')
         await folded.evaluate_all("groups => groups.forEach(group => group.click())")
-        return await self.reply.evaluate(_READ)
+        parts = await self.reply.evaluate(_READ)
+        for part in parts:
+            if isinstance(part, list) and not subjects:
+                part[0] = _SUBJECT.sub("", part[0], count=1)
+        return parts
+
+    async def watch(self):
+        await self.page.evaluate(_WATCH)
+
+    async def drawn(self):
+        return await self.page.evaluate("window.drawn")
 
     async def shows(self, *expected):
         async def matches():

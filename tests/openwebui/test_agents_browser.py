@@ -7,6 +7,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.agents import setups
+from tests.agents.model import DONE, Step
 from tests.openwebui.page import PATIENCE
 from tests.openwebui.server import IN_BROWSER, IS_LEGACY
 from tests.support.proxy import until
@@ -78,3 +79,46 @@ async def test_an_approval(chat, rig):
     assert rig.ran == ["send sam"]
     said = [text for role, text in rig.model.transcript if role == "user"]
     assert said == ["do:send-again", "Thanks"]
+
+
+async def test_work_can_be_read_and_a_stopped_command_is_red(chat, rig):
+    if rig.name != "opencode":
+        pytest.skip("The calls are opencode's.")
+    old, new = "    return sum(xs) / len(xs)\n", "    if not xs:\n        return 0\n"
+    code = {"filePath": str(rig.cwd / "stats.py")}
+    todos = [
+        {"content": "Handle an empty list", "status": "completed", "priority": "high"},
+        {"content": "Run the tests", "status": "in_progress", "priority": "high"},
+    ]
+    count = "for n in $(seq 600); do printf '\\033[32mtest %s\\033[0m\\n' $n; sleep 0.2; done"
+    rig.model.scripts["work"] = [
+        Step("Writing it. ", (("write", {**code, "content": f"def mean(xs):\n{old}"}),)),
+        Step("", (("edit", {**code, "oldString": old, "newString": new + old}),)),
+        Step("", (("todowrite", {"todos": todos}),)),
+        Step("Testing. ", (("bash", {"command": count, "description": "Test"}),)),
+        DONE,
+    ]
+    await chat.page.set_viewport_size({"width": 900, "height": 1300})
+    await chat.say("do:work")
+    await chat.button("Allow").click()
+    await expect(chat.cards.last).to_contain_text("· test")
+    await chat.watch()
+    await expect(chat.cards.last).to_contain_text("· test 3")
+    await chat.page.wait_for_timeout(5000)
+    print("DRAWN", await chat.drawn())
+    await chat.stop()
+    await chat.finished()
+    assert await chat.marks() == ["green", "green", "green", "red"]
+    labels = [part[0] for part in await chat.read(subjects=True) if isinstance(part, list)]
+    assert [label.endswith("/stats.py") for label in labels[:2]] == [True, True]
+    assert labels[2:] == ["View Result from todowrite: 1 of 2 done", f"View Result from bash: {count}"]
+    shown = [await (await chat.opened(n)).locator("pre").first.inner_text() for n in range(4)]
+    assert shown[1].endswith("+    if not xs:\n+        return 0\n     return sum(xs) / len(xs)")
+    assert shown[2] == "- [x] Handle an empty list\n- [>] Run the tests"
+    assert "test 1\ntest 2\n" in shown[3]
+    await chat.screenshot("opencode-work")
+
+    await chat.say("Thanks")
+    await ends_with(chat, "Fine.")
+    called = [text for role, text in rig.model.transcript if role == "call"]
+    assert called == ["write", "edit", "todowrite", "bash"]

@@ -7,6 +7,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
+from tests.display.test_plaintext import LINK, PATCH
 from tests.openwebui.agent import PICTURE, as_history, attached, call, cited, split
 from tests.openwebui.page import PATIENCE, done, failed, running
 from tests.openwebui.server import IN_BROWSER, IS_LEGACY, KEY, LONGEST_LINE
@@ -96,9 +97,9 @@ async def test_stop_reaches_the_backend_and_the_chat_goes_on(chat, agent):
     await chat.shows("Waiting.", running("sleep"))
     await chat.stop()
     await asyncio.wait_for(agent.turns[0].ended.wait(), PATIENCE)
-    # The tick is Open WebUI's own mark for a call that was stopped.
-    await chat.shows("Waiting.", done("sleep"))
-    await chat.screenshot("stopped")
+    await chat.shows("Waiting.", failed("sleep"))
+    await chat.page.reload()
+    await chat.shows("Waiting.", failed("sleep"))
     agent.will(*saying("Yes."))
     await chat.say("Are you there?")
     await chat.shows("Yes.")
@@ -118,7 +119,7 @@ async def test_continue_runs_no_stopped_card_and_regenerate_starts_afresh(chat, 
 
     agent.will(*saying("Again.", wire.start(1, "pwd()"), wire.done(1, "pwd()", "/"), "Done."))
     await chat.page.locator("#continue-response-button").click()
-    await chat.shows("Looking.", done("ls"), done(clock), "Again.", done("pwd"), "Done.")
+    await chat.shows("Looking.", done("ls"), failed(clock), "Again.", done("pwd"), "Done.")
     await chat.finished()
     assert agent.earlier_reply == f"Looking.{first}{wire.done(2, f'{clock}()', '(interrupted)')}"
 
@@ -266,11 +267,12 @@ async def test_the_proxy_gives_the_title_itself(stack, chat, agent):
     assert (len(agent.turns), agent.tasks) == (1, [])
 
 
-async def test_live_output_shows_and_stays_out_of_history(chat, agent):
+async def test_live_output_shows_and_is_kept_only_at_stop(chat, agent):
     more = asyncio.Event()
     start = call("1", "make", "running", args={"target": "all"})
     first, second = (call("1", "make", "running", progress=p) for p in ("one", "one\n<b>two</b>"))
     agent.will(wire.ROLE, "Building.", start, first, more, second, HANG)
+    await chat.watch()
     await chat.say("Build")
     await chat.shows("Building.", running("make · one"))
     card = await chat.opened(0)
@@ -278,8 +280,12 @@ async def test_live_output_shows_and_stays_out_of_history(chat, agent):
     await chat.shows("Building.", running("make · <b>two</b>"))
     assert await card.locator("pre").inner_text() == "make(target=all)\n\none\n<b>two</b>"
     await chat.screenshot("live")
+    assert (await chat.drawn())["red"] == 0
     await chat.stop()
     await asyncio.wait_for(agent.turns[0].ended.wait(), PATIENCE)
+    await chat.shows("Building.", failed("make"))
+    await expect(card).to_contain_text("Its output until then:\none\n<b>two</b>")
+    await chat.screenshot("stopped")
 
     agent.will(*saying(start, first, call("1", "make", "success", result="Built.")))
     await chat.say("Again")
@@ -290,7 +296,7 @@ async def test_live_output_shows_and_stays_out_of_history(chat, agent):
     await chat.say("Is that all?")
     await chat.shows("Yes.")
     history = json.dumps(agent.turns[-1].body["messages"])
-    assert ("Built." in history, "one" in history, "two" in history) == (True, False, False)
+    assert (history.count("Built."), history.count("one")) == (1, 1)  # that of the stopped call
 
 
 async def test_sub_agents_files_and_sources(chat, agent):
@@ -348,3 +354,21 @@ async def test_a_thought_in_the_text_keeps_the_session(chat, agent):
     await chat.say("Is that all?")
     await chat.shows("Yes.")
     assert len({seen.headers["x-session-id"] for seen in agent.turns}) == 1
+
+
+async def test_a_success_is_green_whatever_its_result_says(chat, agent):
+    agent.will(*saying(call("1", "cat", "success", result="Error: a line of the log")))
+    await chat.say("Read")
+    await chat.finished()
+    await chat.shows(done("cat"))
+
+
+async def test_the_changes_card(chat, agent):
+    agent.will(*saying("Done.", call("1", "changes", "success", result=PATCH, attachments=[LINK])))
+    await chat.say("Change it")
+    await chat.finished()
+    await expect(chat.cards).to_contain_text("View Result from changes: 2 files, +2 -1")
+    await expect(chat.reply).to_contain_text("+++ b/a.sql")
+    link = chat.reply.get_by_role("link", name="changes.patch")
+    await expect(link).to_have_attribute("href", LINK["url"])
+    await chat.screenshot("changes")

@@ -78,5 +78,7 @@ async def test_a_reply_is_restored_and_its_session_goes_on(proxy, backend, name,
 async def test_without_streaming_the_blocks_are_the_same(proxy, backend):
     backend.send(*wire.recording("single"))
     whole = (await proxy.post(base=BASE, stream=False)).json()
-    assert [one["name"] for one in blocks(whole["choices"][0]["message"]["content"])] == ["add"]
+    assert [one["name"] for one in blocks(whole["choices"][0]["message"]["content"])] == [
+        "add: 19, 23"
+    ]
     assert "event" not in whole

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 
 from tests.openwebui.agent import PICTURE, call, cited
 from tests.support import pure, wire
+from tests.support.backend import HANG
 from toolcards.clients.labels import UNDER
-from toolcards.model.cards import INTERRUPTED, NO_RESULT, NOT_RUN
+from toolcards.clients.openwebui.items import UNFINISHED
+from toolcards.model.cards import INTERRUPTED, NO_RESULT, NOT_RUN, OUTPUT_SO_FAR
 
 RECORDED = wire.DATA / "recordings/openwebui"
 PENDING = '<tool>{"id": "p", "name": "plan"}</tool>'
@@ -42,7 +44,7 @@ def reply(stream):
             output = next(parts)
             assert (part["type"], output["type"]) == ("function_call", "function_call_output")
             assert part["call_id"] == output["call_id"]
-            part = part["name"], part["status"], output["output"][0]["text"]
+            part = part["name"].partition(": ")[0], part["status"], output["output"][0]["text"]
         shown.append(part)
     return shown
 
@@ -51,25 +53,58 @@ def client_calls(stream):
     return [call for choice in stream.choices for call in choice["delta"].get("tool_calls", [])]
 
 
-def test_the_frames_are_those_of_the_recording():
-    search, weather = "search_docs(query=tool cards)", "get_weather(city=Paris)"
-    stream = scan(
-        *("Let me ", "check.", wire.start(1, search), "Still working.", wire.start(2, weather)),
-        *(wire.start(3, "run_shell(cmd=ls /nope)"), wire.done(2, weather, '{"temp": 21}')),
-    )
-    recorded = wire.Stream((RECORDED / "response.sse").read_bytes()).frames
+def marks(frames, *, in_browser):
+    """The mark of each card after each frame, in the browser's copy or in the one that is saved."""
+    kept, seen = {}, []
+    for frame in frames:
+        changed = [frame["item"]] if "item" in frame else []
+        if in_browser and "event" in frame:
+            changed = frame["event"]["data"]["response"]["output"]
+        kept.update((item["id"], item) for item in changed)
+        results = {i["call_id"]: i["output"][0]["text"] for i in kept.values() if "output" in i}
+        now = [_mark(i, results.get(i["call_id"])) for i in kept.values() if "name" in i]
+        seen += [now] if now and [now] != seen[-1:] else []
+    return seen
 
-    def comparable(frames):
-        ids = {}
-        for frame in frames:
-            item = dict(frame.get("item", {}))
-            for key in sorted(item.keys() & {"id", "call_id"}):
-                item[key] = ids.setdefault(item[key], len(ids))
-            if "arguments" in item:
-                item["arguments"] = json.loads(item["arguments"])
-            yield frame["choices"], frame.get("type"), frame.get("output_index"), item
 
-    assert list(comparable(stream.frames[: len(recorded)])) == list(comparable(recorded))
+def _mark(item, result):
+    if item["status"] == "failed" or (result or "").startswith("Error:"):
+        return "red"
+    return "spinner" if result is None else "green"
+
+
+@pytest.mark.parametrize(("ending", "mark"), [("success", "green"), ("error", "red")])
+def test_the_browser_shows_a_spinner_until_the_outcome(ending, mark):
+    steps = [call("1", "make", "pending"), call("1", "make", "running", args={"n": 1})]
+    steps += ["So.", call("1", "make", "running", progress="a"), call("1", "make", ending)]
+    assert marks(scan(*steps).frames, in_browser=True) == [["spinner"], [mark]]
+
+
+async def test_an_open_card_is_saved_as_failed_and_shown_as_running_again(proxy, backend):
+    steps = [call("1", "make", "running"), call("1", "make", "running", progress="half")]
+    backend.send(wire.ROLE, *steps, HANG)
+    async with proxy.open(base="/openwebui/v1") as live:
+        stream = await live.until(lambda s: s.raw.count("make · half".encode()) > 1)
+    assert reply(stream) == [("make", "completed", f"{UNFINISHED}{OUTPUT_SO_FAR}half")]
+    assert marks(stream.frames, in_browser=False)[-1] == ["red"]
+    # The last frame is a heartbeat, and is enough for a browser that has just loaded the chat.
+    reloaded = [frame for frame in stream.frames if "item" in frame] + stream.frames[-1:]
+    assert marks(reloaded, in_browser=True)[-1] == ["spinner"]
+
+
+def test_what_follows_each_chunk_is_bounded():
+    steps = [call(str(n), "write", "running", args={"text": "x" * 50_000}) for n in range(50)]
+    events = [frame["event"] for frame in scan(*steps).frames if "event" in frame]
+    assert 50_000 < max(len(json.dumps(event)) for event in events) < 70_000
+
+
+@pytest.mark.parametrize("result", ["Error: a line of the log", '{"status": "failed"}'])
+def test_a_success_is_not_red_for_the_words_of_its_result(result):
+    *_, output = items(scan(call("1", "cat", "success", result=result)))
+    assert [wire.pick(part, "type", "text") for part in output["output"]] == [
+        ("output_text", "\u2060"),
+        ("input_text", result),
+    ]
 
 
 def test_failures_are_marked_and_results_are_not_escaped():
@@ -196,11 +231,10 @@ def test_live_output_stands_in_the_open_call_only():
     outputs = ("", "a\n\x1b[32m10%\r20%\x1b[0m\n")
     steps = [call("1", "make", "running", args={"n": 1}, progress=output) for output in outputs]
     stream = scan(*steps, call("1", "make", "success", result="ok"))
-    assert [wire.pick(item, "name", "arguments") for item in items(stream) if "name" in item] == [
-        ("make", '{"n":1}'),
-        ("make · 20%", "make(n=1)\n\na\n10%\r20%"),
-        ("make", '{"n":1}'),
-    ]
+    saved = {wire.pick(item, "name", "arguments") for item in items(stream) if "name" in item}
+    assert saved == {("make: n=1", '{"n":1}')}
+    (shown,) = [f for f in stream.frames if "event" in f][-1]["event"]["data"]["response"]["output"]
+    assert wire.pick(shown, "name", "arguments") == ("make: n=1 · 20%", "make(n=1)\n\na\n20%")
     assert reply(stream) == [("make", "completed", "ok")]
 
 
@@ -223,9 +257,12 @@ def test_each_source_goes_out_once_in_the_form_that_is_read():
 
 
 def test_a_label_does_not_reach_the_backend_when_the_store_has_lost_the_call():
-    steps = [call("1", "Task", "running"), call("2", "ls", "success", parent="1")]
+    steps = [
+        call("1", "Task", "running"),
+        call("2", "ls", "success", parent="1", args={"path": "a: b"}),
+    ]
     child = [item for item in items(scan(*steps)) if "name" in item][1]
-    assert child["name"] == f"Task{UNDER}ls"
+    assert child["name"] == f"Task{UNDER}ls: a: b"
     function = {"name": child["name"], "arguments": "{}"}
     sent = [{"id": child["call_id"], "type": "function", "function": function}]
     result = {"role": "tool", "tool_call_id": child["call_id"], "content": "a"}

@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.viewer.support import card
+from toolcards.display.diffs import diff
 from toolcards.jsontext import dumps
 from toolcards.viewer import colours
-from toolcards.viewer.diffs import diff
 from toolcards.viewer.panels import panels
 
 

@@ -31,7 +31,7 @@ class TagsEncoder(InsertingEncoder):
 
     def _tag(self, card: Card, choice: int) -> bytes:
         """A tag has only a call and a result, so the other fields go into those as words."""
-        result = card.result if card.outcome_known else card.outcome
+        result = card.report if card.may_have_failed else card.result
         if files := [f"Attached: {file_line(file)}" for file in card.attachments]:
             result = "\n".join(filter(None, (result, *files)))
         worded = replace(card, call=self._labels.prefix(card) + card.call, result=result)

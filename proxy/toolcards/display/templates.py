@@ -23,6 +23,11 @@ def fill(template: str, input: Mapping[str, Any]) -> str:
     return text
 
 
+def placeholders(template: str) -> list[tuple[str, ...]]:
+    """For each placeholder, the arguments that can fill it."""
+    return [keys for keys, _ in _parse(template)[1]]
+
+
 def argument(input: Mapping[str, Any], keys: tuple[str, ...]) -> str:
     """The first of these arguments that has a value, as one short line."""
     for key in keys:

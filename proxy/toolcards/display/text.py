@@ -9,7 +9,10 @@ MAX_LINE = 160
 WINDOW = 2000
 """How much of either end of a result the patterns see. It bounds their cost on any input."""
 
-_COLOURS = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]")
+# Colours and cursor moves, titles and links, and the choice of a character set.
+_COLOURS = re.compile(
+    r"\x1b(?:\[[0-?]{0,64}[ -/]?[@-~]|\][^\x07\x1b\n]{0,2000}+(?:\x07|\x1b\\)|[()][0-9A-Z]|[78=>])"
+)
 # Control characters, and the bidirectional overrides that make a line read as something else.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -28,6 +31,12 @@ def abridge(text: str, limit: int) -> str:
 
 def uncoloured(text: str) -> str:
     return _COLOURS.sub("", text) if "\x1b" in text else text
+
+
+def as_on_a_terminal(output: str) -> str:
+    """A progress bar goes back to the start of its line, and writes over it."""
+    lines = uncoloured(output).rstrip().split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 
 def head(text: str) -> str:

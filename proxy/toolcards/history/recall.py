@@ -19,7 +19,7 @@ from toolcards.history.steps import Rules
 from toolcards.markup import markdown, mindroom
 from toolcards.markup.dialect import Grammar
 from toolcards.markup.scanner import Scanner
-from toolcards.model.cards import ID_PREFIX, INTERRUPTED, NOT_RUN, Card, State, call_text
+from toolcards.model.cards import ID_PREFIX, Card, State, call_text, read_outcome
 from toolcards.model.events import CallUpdate
 from toolcards.model.ledger import Ledger
 from toolcards.model.limits import Limits
@@ -308,10 +308,10 @@ def _card_of(call: Call) -> Card:
     arguments = call.input
     result = call.result.text if call.result else None
     state: State
-    if result is None or result == INTERRUPTED:
-        state, result = "interrupted", None
-    elif result == NOT_RUN:
-        state, result = "pending", None
+    if result is None:
+        state = "interrupted"
+    elif said := read_outcome(result):
+        state, result = said
     elif (call.result and call.result.failed) or reports_failure(call.name, arguments, result):
         state = "error"
     else:

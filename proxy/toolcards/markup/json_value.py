@@ -99,6 +99,6 @@ def fields_of(card: Card) -> Json:
         "name": card.name,
         "args": card.input,
         "status": "error" if cut else card.state,
-        "result": card.outcome if cut else card.result,
+        "result": card.outcome if cut or card.progress else card.result,
     }
     return {key: value for key, value in fields.items() if value is not None}

@@ -1,11 +1,14 @@
 """The blocks of the Markdown view. They are read only when a client sends them back as history.
 
 A heading line names the call and gives its number, and a fence below holds the call or the result.
+An edit or a list stands in a fence of another language before the call, and is only for the reader.
 """
 
 import re
 
 from toolcards.display import Display
+from toolcards.display.patches import CHANGES, changed_files
+from toolcards.display.plaintext import call_block, result_text
 from toolcards.markup.arguments import read_arguments
 from toolcards.markup.cursor import END, Cursor, NotMarkupError, Reading
 from toolcards.markup.dialect import Dialect, Form
@@ -26,6 +29,8 @@ _PUNCTUATION = re.compile(r"[\\`*\[\]<>&~|$!#]|(?<![^\W_])_|_(?![^\W_])|:(?=//|[
 _TICKS = re.compile(r"`+")
 _TICK_RUN = re.compile(r"`*")
 _FENCE = re.compile(r"`{3,}text\n")
+_DIFF_FENCE = re.compile(r"`{3,}diff\n")
+_READERS_FENCE = re.compile(r"`{3,}(?:diff|txt)\n")
 _NUMBER = re.compile(r"[0-9]*")
 _LINE = re.compile(r"[^\n]*")
 _NAME_SHOWN = 80
@@ -34,17 +39,21 @@ _NAME_SHOWN = 80
 def write_start(card: Card, display: Display) -> str:
     heading = f"{_START}{card.index + 1}. {plain(card.name[:_NAME_SHOWN])}**"
     note = " (requested)" if card.state == "pending" else ""
-    return f"{heading}{note} · {plain(display.summary)}\n\n{fenced_block(card.call)}"
+    block = call_block(card.input)
+    readable = fenced_block(block.text, block.language) if block else ""
+    return f"{heading}{note} · {plain(display.summary)}\n\n{readable}{fenced_block(card.call)}"
 
 
 def write_ending(card: Card, display: Display) -> str:
-    unknown = card.state == "success" and not card.outcome_known
+    unknown, output = card.may_have_failed, result_text(card.input, card.output)
     mark, word = (_UNKNOWN, "ended, outcome unknown") if unknown else _ENDINGS[card.state]
     heading = f"{mark}{card.index + 1}. {plain(card.name[:_NAME_SHOWN])}** {word}"
-    summary = display.result_summary
-    if summary and not unknown and summary != (card.result or "").strip():
+    # The summary of an interrupted call would describe its output as if it were complete.
+    summary = None if unknown or card.state == "interrupted" else display.result_summary
+    if summary and summary != output.strip():
         heading += f" · {plain(summary)}"
-    return f"{heading}\n\n{fenced_block(card.result) if card.result else ''}"
+    language = "diff" if changed_files(card.name, card.result) else "text"
+    return f"{heading}\n\n{fenced_block(output, language) if output else ''}"
 
 
 def plain(text: str) -> str:
@@ -52,9 +61,9 @@ def plain(text: str) -> str:
     return _PUNCTUATION.sub(r"\\\g<0>", " ".join(text.split()))
 
 
-def fenced_block(text: str) -> str:
+def fenced_block(text: str, language: str = "text") -> str:
     marker = "`" * max(3, 1 + max(map(len, _TICKS.findall(text)), default=0))
-    return f"{marker}text\n{text}\n{marker}\n\n"
+    return f"{marker}{language}\n{text}\n{marker}\n\n"
 
 
 def _read(cursor: Cursor) -> Reading[CallUpdate]:
@@ -65,7 +74,10 @@ def _read(cursor: Cursor) -> Reading[CallUpdate]:
     if not number or "**" not in heading:
         raise NotMarkupError
     yield from cursor.space()
+    # History is whole when it is read, so looking ahead is safe here.
     if mark == _START:
+        if _READERS_FENCE.match(cursor.text, cursor.pos):
+            yield from _read_fence(cursor)
         call = yield from _read_fence(cursor)
         name, _, arguments = call.partition("(")
         return CallUpdate(
@@ -76,8 +88,9 @@ def _read(cursor: Cursor) -> Reading[CallUpdate]:
             call=call,
             input=read_arguments(arguments.removesuffix(")")),
         )
-    # History is whole when it is read, so looking ahead is safe here.
-    fenced = _FENCE.match(cursor.text, cursor.pos)
+    fenced = _FENCE.match(cursor.text, cursor.pos) or (
+        heading.startswith(f"{CHANGES}**") and _DIFF_FENCE.match(cursor.text, cursor.pos)
+    )
     result = (yield from _read_fence(cursor)) if fenced else None
     return CallUpdate(
         dialect=NAME,
@@ -92,7 +105,7 @@ def _read_fence(cursor: Cursor) -> Reading[str]:
     marker = yield from cursor.run(_TICK_RUN)
     if len(marker) < 3:
         raise NotMarkupError
-    yield from cursor.expect("text\n")
+    yield from cursor.one_of("text\n", "txt\n", "diff\n")
     lines = []
     while (line := (yield from cursor.run(_LINE))).rstrip() != marker:
         closes_anyway = line.strip().startswith(marker)

@@ -40,7 +40,8 @@ def _update(tool_use_id: str, state: str, body: str, raw: str = "") -> CallUpdat
     call, _, result = body.partition("\n") if state == "done" else (body, "", "")
     call = unescape(call)
     name, _, arguments = call.partition("(")
-    ended = state == "done" and result != _INTERRUPTED
+    first_line, _, output = result.partition("\n")
+    ended = state == "done" and first_line != _INTERRUPTED
     return CallUpdate(
         dialect=NAME,
         tool_use_id=tool_use_id,
@@ -48,7 +49,7 @@ def _update(tool_use_id: str, state: str, body: str, raw: str = "") -> CallUpdat
         name=name.strip(),
         call=call or None,
         input=read_arguments(arguments.rstrip().removesuffix(")")) if call else None,
-        result=unescape(result) if ended else None,
+        result=unescape(result) if ended else unescape(output) or None,
         raw=raw,
     )
 
@@ -85,7 +86,10 @@ def write_tag(card: Card, tag_id: str) -> str:
     result = card.result or ""
     if card.state == "error" and not reports_failure(card.name, card.input, result):
         result = f"Error: {card.outcome}"  # the tag has no other way to say so
-    body = _INTERRUPTED if card.state == "interrupted" else f"{call}\n{escape(result)}"
+    elif card.state == "interrupted":
+        result = f"{_INTERRUPTED}\n{card.output}"
+    says_nothing = card.state == "interrupted" and not card.output
+    body = _INTERRUPTED if says_nothing else f"{call}\n{escape(result)}"
     return f'<tool id="{escape(tag_id)}" state="done">{body}</tool>'
 
 

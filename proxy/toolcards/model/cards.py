@@ -28,10 +28,18 @@ OUTPUT_SO_FAR = " Its output until then:\n"
 NOT_RUN = "The call was not run."
 NO_RESULT = "The call ended. The backend reported no result, so it may have failed."
 REFUSED = "The user did not allow this call."
+UNKNOWN_OUTCOME = "The backend did not say whether this call succeeded."
 
 
 def is_card_id(text: str) -> bool:
     return _CARD_ID.fullmatch(text) is not None
+
+
+def read_outcome(text: str) -> tuple[State, str | None] | None:
+    """The state and result that `Card.outcome` put into these words, unless they are a result."""
+    words, _, output = text.partition(OUTPUT_SO_FAR)
+    states: dict[str, State] = {INTERRUPTED: "interrupted", FAILED: "error", NOT_RUN: "pending"}
+    return (states[words], output or None) if words in states else None
 
 
 def call_text(name: str, arguments: Json) -> str:
@@ -111,6 +119,12 @@ class Card(Struct, frozen=True, kw_only=True):
             return REFUSED if self.approval == "denied" else INTERRUPTED
         words = {"success": "", "error": FAILED, "pending": NOT_RUN}.get(self.state)
         return self._after(INTERRUPTED) if words is None else words
+
+    @property
+    def report(self) -> str:
+        """The outcome, for a client that would otherwise take an unknown one for a success."""
+        doubtful = self.may_have_failed and self.result is not None
+        return f"{UNKNOWN_OUTCOME}\n\n{self.result}".rstrip() if doubtful else self.outcome
 
     @property
     def output(self) -> str:

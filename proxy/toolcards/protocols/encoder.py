@@ -1,5 +1,6 @@
 """The base of the encoders: from the events of a reply to what a client reads."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -54,13 +55,21 @@ class Encoder(ABC):
     or `suspended`. The first two may be the same update. Nothing follows `end`.
     """
 
-    heartbeat = sse.HEARTBEAT
     headers: Mapping[str, str] = {}
 
     def __init__(self, options: EncoderOptions) -> None:
         self.options = options
         self.usage: Usage | None = None
         self._question = ""
+
+    @property
+    def heartbeat(self) -> bytes:
+        return sse.HEARTBEAT
+
+    @property
+    def longest_silence(self) -> float:
+        """The seconds after which this client needs a heartbeat, whatever the config says."""
+        return math.inf
 
     def encode(self, event: Event) -> bytes:
         if type(event) is TextDelta:

@@ -82,7 +82,7 @@ class Response:
     def tick(self, now: float) -> None:
         if self._wrote or not self._open or self._socket.paused:
             self._wrote, self._last_write = False, now
-        elif now - self._last_write >= self._heartbeat_seconds:
+        elif now - self._last_write >= min(self._heartbeat_seconds, self.encoder.longest_silence):
             self._last_write = now
             self._socket.write_chunk(self.encoder.heartbeat)
 

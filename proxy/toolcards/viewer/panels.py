@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from toolcards.display import Display, preview
 from toolcards.display.calls import list_details
 from toolcards.display.catalogue import PATH_KEYS, Tool, find_tool
+from toolcards.display.diffs import EDIT_KEYS, Row, diff
 from toolcards.display.shell import command_line
 from toolcards.display.templates import argument
-from toolcards.display.text import count_lines
+from toolcards.display.text import count_lines, uncoloured
 from toolcards.jsontext import Json, as_text, loads, objects, string
 from toolcards.model.cards import Card
-from toolcards.viewer.diffs import Row, diff
 
 _MOST_LINES = 2000
 _MOST_CHARS = 200_000
@@ -23,12 +23,6 @@ _MOST_EDITS = 50
 _FEWEST_SHOWN = 12
 _SHORT_PATH = 30  # the summary shows so much of one on any screen
 
-_EDIT_KEYS = (
-    ("old_string", "new_string"),
-    ("old_text", "new_text"),
-    ("old_str", "new_str"),
-    ("oldString", "newString"),
-)
 _SOURCE_KEYS = ("content", "contents", "new_source", "code")
 _NUMBERED = re.compile(r" *+(\d{1,9})(?:→|\t|\| ?)(.*)", re.DOTALL)
 _PATCH_FILE = re.compile(r"(?:--- |\+\+\+ )(?:[ab]/|/dev/null)")
@@ -48,7 +42,7 @@ def panels(card: Card, display: Display) -> list[Json]:
     found: list[Json] = [{"kind": "fields", "rows": details}] if details else []
     found += drawn
     if card.result:
-        found.append({**_result_panel(card, card.result, display), "result": True})
+        found.append({**_result_panel(card, uncoloured(card.result), display), "result": True})
     return found
 
 
@@ -68,7 +62,7 @@ def _input_panels(tool: Tool, display: Display, rest: Json) -> Iterator[Json]:
         yield {"kind": "command", **_lines(command)}
     edits = objects(rest.get("edits"))
     for edit in (rest, *edits[:_MOST_EDITS]):
-        for keys in _EDIT_KEYS:
+        for keys in EDIT_KEYS:
             if all(key in edit for key in keys):
                 old, new = (_lines(as_text(edit[key])) for key in keys)
                 cut = old["cut"] or new["cut"] or len(edits) > _MOST_EDITS

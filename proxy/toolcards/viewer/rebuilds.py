@@ -3,9 +3,9 @@
 import json
 import re
 
+from toolcards.display.diffs import diff
 from toolcards.jsontext import Json, loads
 from toolcards.runs.activity import RebuildReport
-from toolcards.viewer.diffs import diff
 
 _MOST_COMPARED_BYTES = 2_000_000
 # A message is one JSON string. It is shown in lines, which end at its own line ends and tool tags.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 
 from toolcards.display import ToolStyle
-from toolcards.display.text import one_line, uncoloured
+from toolcards.display.text import as_on_a_terminal, one_line
 from toolcards.jsontext import Json, timestamp
 from toolcards.runs.recording import PROMPT_KEPT, Recording
 from toolcards.store.browse import MOST_COUNTED, Conversation, Reply
@@ -29,7 +29,7 @@ def call(row: CardRow, styles: Styles) -> Json:
         "approval": card.approval,
         "decided_by": row.decided_by,
         "continues": card.continues,
-        "progress": card.progress and _as_on_a_terminal(card.progress),
+        "progress": card.progress and as_on_a_terminal(card.progress),
         "parent": card.parent,
         "attachments": len(card.attachments),
         "dialect": row.dialect,
@@ -39,12 +39,6 @@ def call(row: CardRow, styles: Styles) -> Json:
         "started_at": timestamp(row.started_at),
         "duration_ms": None if row.duration is None else round(row.duration * 1000),
     }
-
-
-def _as_on_a_terminal(output: str) -> str:
-    """A progress bar goes back to the start of its line, and writes over it."""
-    lines = uncoloured(output).rstrip().split("\n")
-    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 
 def conversation(summary: Conversation) -> Json:

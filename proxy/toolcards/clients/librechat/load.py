@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from toolcards.clients.librechat import calls
+from toolcards.clients.librechat.results import without_call
 from toolcards.clients.librechat.titles import asks_for_title
 from toolcards.jsontext import Json, as_input, as_text, member, objects, string, without
 from toolcards.model.cards import INTERRUPTED, is_card_id
@@ -175,5 +176,5 @@ def _cleaned_call(call: Json) -> Json:
 def _cleaned_result(message: Json) -> Json:
     # A call that was still running at Stop comes back with an empty result.
     text = text_of(message.get("content")) or INTERRUPTED
-    result = {**without(message, "name"), "content": text.removeprefix(calls.FAILED)}
+    result = {**without(message, "name"), "content": without_call(text.removeprefix(calls.FAILED))}
     return {**result, "is_error": True} if text.startswith(calls.FAILED) else result

@@ -5,20 +5,21 @@ from base64 import b64decode
 from typing import NamedTuple
 
 from toolcards.clients.librechat.calls import FAILED, cut
+from toolcards.display.plaintext import call_block, result_text
 from toolcards.display.text import one_line
 from toolcards.jsontext import dumps, well_formed
 from toolcards.model.cards import Card, ResultFile
 from toolcards.protocols.attachments import split_data_url
 
-# Every card that is not red says "Ran", as if it had worked.
-UNKNOWN_OUTCOME = "The backend did not say whether this call succeeded."
 _RESULT_CHARS = 500_000
+_CALL_CHARS = 50_000
 _FILE_CHARS = 20_000
 # LibreChat's MCP client refuses a line over 5 MiB, and the whole result with it.
 _ANSWER_BYTES = 5_000_000
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _MOST_TEXT_FILES = 10
 _LONGEST_URL = 4000
+_CALL_FOLLOWS = "── The call ──\n"
 
 
 class Image(NamedTuple):
@@ -33,9 +34,10 @@ class Result(NamedTuple):
 
 def write_result(card: Card) -> Result:
     """Any card that is not red says "Ran", so one that never ran is red too."""
-    text = cut(card.outcome, _RESULT_CHARS)
-    if card.state == "success" and not card.outcome_known and card.result is not None:
-        text = f"{UNKNOWN_OUTCOME}\n\n{text}"
+    text = cut(result_text(card.input, card.report), _RESULT_CHARS)
+    # LibreChat runs the lines of an argument together, and keeps only those of a result.
+    if block := call_block(card.input):
+        text = "\n\n".join(filter(None, (text, _CALL_FOLLOWS + cut(block.text, _CALL_CHARS))))
     # The most that the notes on the files can take is set aside.
     room = _ANSWER_BYTES - len(dumps(well_formed(text))) - _notes_bytes(card.attachments)
     images, paragraphs = [], [text]
@@ -53,6 +55,12 @@ def write_result(card: Card) -> Result:
             paragraphs.append(f"{_label(file)}: {_whereabouts(file)}")
     prefix = "" if card.state == "success" else FAILED
     return Result(prefix + well_formed("\n\n".join(filter(None, paragraphs))), tuple(images))
+
+
+def without_call(text: str) -> str:
+    """A result that LibreChat returns, less the call that was shown below it."""
+    result, found, _ = text.partition(_CALL_FOLLOWS)
+    return result.removesuffix("\n\n") if found else text
 
 
 def with_parent(text: str, parent: str) -> str:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from toolcards.clients.inserting import InsertingEncoder
 from toolcards.clients.labels import UNDER, Labels, is_web
 from toolcards.clients.openwebui.tags import disarmed
+from toolcards.display.plaintext import subject
 from toolcards.jsontext import Json, member, well_formed, without
 from toolcards.model.cards import Card, ResultFile
 from toolcards.model.events import Citation, Failure, Question
@@ -12,6 +13,7 @@ from toolcards.protocols import sse
 from toolcards.protocols.encoder import EncoderOptions
 
 _UNKNOWN = " (outcome unknown)"
+_ABOUT = ": "
 # Open WebUI saves the whole chat once for each.
 _MOST_SOURCES = 200
 
@@ -23,9 +25,10 @@ class BaseEncoder(InsertingEncoder):
         self._cited: set[str] = set()
 
     def label(self, card: Card) -> str:
-        """Open WebUI has no neutral mark and no nesting, so the name says both."""
-        unknown = card.state == "success" and not card.outcome_known
-        return well_formed(self._labels.prefix(card) + card.name + (_UNKNOWN if unknown else ""))
+        """A closed card shows only its name, and has no neutral mark and no nesting."""
+        name = self._labels.prefix(card) + card.name + (_UNKNOWN if card.may_have_failed else "")
+        about = subject(card.name, card.input, card.result, self.options.styles)
+        return well_formed(f"{name}{_ABOUT}{about}" if about else name)
 
     def citation(self, event: Citation) -> bytes:
         """Open WebUI reads one of the several forms in which backends cite."""
@@ -51,7 +54,7 @@ class BaseEncoder(InsertingEncoder):
 
 
 def name_in(label: str) -> str:
-    return label.removesuffix(_UNKNOWN).rpartition(UNDER)[2]
+    return label.partition(_ABOUT)[0].removesuffix(_UNKNOWN).rpartition(UNDER)[2]
 
 
 def is_inline_image(file: ResultFile) -> bool:

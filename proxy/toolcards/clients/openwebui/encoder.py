@@ -4,6 +4,11 @@ Open WebUI keeps a reply as a list of output items. It takes a chat chunk with t
 Responses event for a change to that list: a new item id is appended, and a known one is replaced.
 When the stream ends it runs every call that has no output item and asks the model again, so every
 card is given one or is withdrawn, however the reply ends.
+
+At Stop it closes the connection, and gives a green tick to each call without an output. So an open
+card is saved with an output that makes it red, and an `event`, which changes only the browser's
+copy of the list, shows it as running. The browser loses that at a reload, and at every chunk of a
+reply that goes on after an approval, so the event follows each chunk and is also the heartbeat.
 """
 
 from msgspec.structs import replace
@@ -13,12 +18,17 @@ from toolcards.clients.openwebui.base import BaseEncoder
 from toolcards.clients.openwebui.tags import without_thoughts
 from toolcards.jsontext import Json, as_text
 from toolcards.model.cards import FINAL, Card
-from toolcards.model.events import CallDelta, CardUpdate, End, Question
+from toolcards.model.events import CallDelta, CardUpdate, End, Event, Question, TextDelta
 from toolcards.protocols.encoder import EncoderOptions
 from toolcards.protocols.openai_chat.encoder import call_entry
 
 # An index past the end of the list appends, and only Open WebUI knows how long the list is.
 _APPEND = 1_000_000
+# How long a running card is red after a reload.
+_REPEAT_SECONDS = 1.0
+# The most that is repeated after each chunk, in characters.
+_MOST_REPEATED = 64_000
+_ITEM_CHARS = 200
 
 
 class OpenWebUiEncoder(BaseEncoder):
@@ -27,23 +37,46 @@ class OpenWebUiEncoder(BaseEncoder):
     def __init__(self, options: EncoderOptions, *, can_ask: bool) -> None:
         super().__init__(options)
         self._can_ask = can_ask
-        # The call item last sent for each card that is still open.
-        self._open: dict[str, Json] = {}
+        # Each open card's call, as it is saved and as the browser shows it. The latest is last.
+        self._open: dict[str, tuple[Json, Json]] = {}
         self._client_calls: list[CallDelta] = []
         self._asking: CallDelta | None = None
 
+    @property
+    def heartbeat(self) -> bytes:
+        return self._still_running() or super().heartbeat
+
+    @property
+    def longest_silence(self) -> float:
+        return _REPEAT_SECONDS if self._open else super().longest_silence
+
+    def encode(self, event: Event) -> bytes:
+        out = super().encode(event)
+        return out + self._still_running() if out and type(event) is not TextDelta else out
+
+    def text(self, event: TextDelta) -> bytes:
+        out = super().text(event)
+        return out + self._still_running() if self._open else out
+
     def card(self, update: CardUpdate) -> bytes:
-        return self._write(update, closing=update.card.state in FINAL)
+        return self._close(update) if update.card.state in FINAL else self._keep_open(update)
 
     def progress(self, update: CardUpdate) -> bytes:
-        return self._write(update, closing=False)
+        card = update.card
+        if card.id not in self._open:
+            return self._keep_open(update)
+        saved, _ = self._open.pop(card.id)
+        self._open[card.id] = saved, items.running(card, saved)
+        return self._frames([items.unfinished(card)], update.choice)
 
     def never_ran(self, update: CardUpdate) -> bytes:
-        return self._write(update, closing=True)
+        return self._close(update)
 
     def suspended(self, update: CardUpdate) -> bytes:
         """An open card would hold back the answer, and a closed one would claim an outcome."""
-        return self._frames([items.withdrawn(update.card)], update.choice)
+        card = update.card
+        self._open.pop(card.id, None)
+        return self._frames([items.no_call(card), items.no_output(card)], update.choice)
 
     def question(self, event: Question) -> bytes:
         # Open WebUI does not ask if the reply has another call for it.
@@ -86,20 +119,45 @@ class OpenWebUiEncoder(BaseEncoder):
             return {**choice, "finish_reason": "stop"}
         return choice
 
-    def _write(self, update: CardUpdate, *, closing: bool) -> bytes:
+    def _keep_open(self, update: CardUpdate) -> bytes:
+        """The output comes last, so that the browser never has it beside its call."""
         card, choice = update.card, update.choice
-        call = (items.closed_call if closing else items.open_call)(card, self.label(card))
-        changed = [] if self._open.pop(card.id, None) == call else [call]
-        if closing:
-            changed += items.outputs(card)
-        else:
-            self._open[card.id] = call
-            changed += [items.slot(card)] if update.new else []
-        notes = [items.file_note(card)] if closing and card.attachments else []
-        # The text on each side of an item is rendered apart, so a fence cannot stay open across it.
-        splits_text = update.new or notes
-        closer = self.insert(self.pages[choice].leave_fence(), choice) if splits_text else b""
+        saved, output = items.call(card, self.label(card), closed=False), items.unfinished(card)
+        shown = items.running(card, saved)
+        before, _ = self._open.pop(card.id, (None, None))
+        self._open[card.id] = saved, shown
+        out = self._leave_fence(choice) if update.new else b""
+        if saved != before:
+            out += self._frames([items.no_output(card), saved] if before else [saved], choice)
+            out += self._in_browser([shown])
+        return out + self._frames([output], choice)
+
+    def _close(self, update: CardUpdate) -> bytes:
+        card, choice = update.card, update.choice
+        call = items.call(card, self.label(card), closed=True)
+        outputs, notes = items.outputs(card), items.notes(card)
+        # In the other order, a call that has worked would flash red, and one that has failed green.
+        worked = self._open.pop(card.id, None) and card.state == "success"
+        changed = [*outputs, call] if worked else [call, *outputs]
+        closer = self._leave_fence(choice) if update.new or notes else b""
         return closer + self._frames(changed + notes, choice)
+
+    def _leave_fence(self, choice: int) -> bytes:
+        """The text on each side of an item is rendered apart, so no fence stays open across it."""
+        return self.insert(self.pages[choice].leave_fence(), choice)
+
+    def _still_running(self) -> bytes:
+        calls, room = [], _MOST_REPEATED
+        for _, shown in reversed(self._open.values()):
+            calls.append(shown)
+            if (room := room - _ITEM_CHARS - len(shown["name"]) - len(shown["arguments"])) < 0:
+                break
+        return self._in_browser(calls) if calls else b""
+
+    def _in_browser(self, calls: list[Json]) -> bytes:
+        """The browser replaces the items that have these ids."""
+        data = {"type": "response.completed", "response": {"output": calls}}
+        return self.frame({}, event={"type": "response:completion", "data": data})
 
     def _frames(self, changed: list[Json], choice: int) -> bytes:
         return b"".join(

@@ -8,6 +8,7 @@ import re
 
 from toolcards.clients.labels import file_paragraph
 from toolcards.clients.openwebui.base import BaseEncoder, image_entry, is_inline_image
+from toolcards.display.plaintext import result_text
 from toolcards.jsontext import Json, as_text, dumps, load_object, string, well_formed
 from toolcards.markup.html import escape, unescape
 from toolcards.model.cards import FINAL, Card, ResultFile
@@ -22,7 +23,7 @@ _LONGEST_DELTA = 8192
 
 _WORDS = {"error": " (failed)", "interrupted": " (interrupted)", "pending": " (not run)"}
 # 0.6 renders the name as Markdown, and no release decodes entities in it.
-_NOT_IN_NAME = re.compile(r"[^\w ()\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}-]")
+_NOT_IN_NAME = re.compile(r"(?!: )[^\w ().,/=+…\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}-]")
 # Open WebUI acts on these anywhere in a reply: as line ends, variables, formulas or a thought.
 _ACTIVE = re.compile(r"[\n\r\u2028\u2029$`◁]|\{(?=\{)")
 _BLOCK = re.compile(
@@ -77,7 +78,7 @@ class LegacyEncoder(BaseEncoder):
 
 def _block(card: Card, label: str, images: list[ResultFile]) -> str:
     """A block that starts with `type` would come back as nothing but its result."""
-    result = card.outcome
+    result = result_text(card.input, card.outcome)
     if (more := len(result) - _LONGEST_RESULT) > 0:
         result = f"{result[:_LONGEST_RESULT]}\n[{more:,} more characters]"
     attributes = {

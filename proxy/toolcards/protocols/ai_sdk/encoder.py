@@ -46,7 +46,7 @@ class UiMessageEncoder(AppEncoder):
         if card.approval == "denied" and card.id in self.resumed.values():
             return _event("tool-output-denied", toolCallId=card.id)
         if card.state == "success":
-            result = _event("tool-output-available", **call, output=card.outcome)
+            result = _event("tool-output-available", **call, output=card.report)
         else:
             result = _event("tool-output-error", **call, errorText=card.outcome)
         files = (f for f in card.attachments if f.url)

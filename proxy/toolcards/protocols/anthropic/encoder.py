@@ -116,7 +116,7 @@ class MessagesEncoder(PartsEncoder):
             "type": "mcp_tool_result",
             "tool_use_id": card.id,
             "is_error": card.state != "success",
-            "content": [{"type": "text", "text": card.outcome}] if card.outcome else [],
+            "content": [{"type": "text", "text": card.report}] if card.report else [],
         }
         return self.close_part() + self.start_block(block) + self._stop_block()
 

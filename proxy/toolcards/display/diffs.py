@@ -8,14 +8,24 @@ from toolcards.display.text import common_prefix_length, counted
 # A sign and a line. The sign is "+", "-", " ", or "…" for a note about lines left out.
 Row = tuple[str, str]
 
+# The arguments in which agents give the text that they replace, and its replacement.
+EDIT_KEYS = (
+    ("old_string", "new_string"),
+    ("old_text", "new_text"),
+    ("old_str", "new_str"),
+    ("oldString", "newString"),
+    ("oldText", "newText"),
+    ("old", "new"),
+)
+
 _CONTEXT = 3
 _MOST_COMPARED = 3000
 _MOST_ROWS = 4000
 
 
-def diff(old: list[str], new: list[str]) -> list[Row]:
+def diff(old: list[str], new: list[str], most_compared: int = _MOST_COMPARED) -> list[Row]:
     rows: list[Row] = []
-    blocks = list(_blocks(old, new))
+    blocks = list(_blocks(old, new, most_compared))
     for number, (same, removed, added) in enumerate(blocks):
         if not same:
             rows += [("-", line) for line in removed] + [("+", line) for line in added]
@@ -32,14 +42,16 @@ def diff(old: list[str], new: list[str]) -> list[Row]:
     return rows
 
 
-def _blocks(old: list[str], new: list[str]) -> Iterator[tuple[bool, list[str], list[str]]]:
+def _blocks(
+    old: list[str], new: list[str], most_compared: int
+) -> Iterator[tuple[bool, list[str], list[str]]]:
     """Runs of lines, and whether each is the same on both sides."""
     start = common_prefix_length(old, new)
     end = common_prefix_length(old[start:][::-1], new[start:][::-1])
     before, after = old[start : len(old) - end], new[start : len(new) - end]
     if start:
         yield True, old[:start], old[:start]
-    if max(len(before), len(after)) > _MOST_COMPARED:  # matching takes quadratic time
+    if max(len(before), len(after)) > most_compared:  # matching takes quadratic time
         yield False, before, after
     else:
         for tag, a, b, c, d in SequenceMatcher(None, before, after).get_opcodes():
