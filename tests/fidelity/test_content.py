@@ -304,4 +304,4 @@ async def test_a_call_that_open_webui_never_offered_is_a_card(rig):
     rig.plays(*saying("A", CALL, "B"))
     reading = await rig.ask(Way("openwebui", True))
     assert (reading.text, reading.calls, reading.finish) == ("AB", [], "stop")
-    assert reading.cards == ["get (outcome unknown)"]
+    assert reading.cards == ["get (outcome unknown): a=1"]

@@ -111,7 +111,10 @@ async def test_work_can_be_read_and_a_stopped_command_is_red(chat, rig):
     assert await chat.marks() == ["green", "green", "green", "red"]
     labels = [part[0] for part in await chat.read(subjects=True) if isinstance(part, list)]
     assert [label.endswith("/stats.py") for label in labels[:2]] == [True, True]
-    assert labels[2:] == ["View Result from todowrite: 1 of 2 done", f"View Result from bash: {count}"]
+    assert labels[2:] == [
+        "View Result from todowrite: 1 of 2 done",
+        f"View Result from bash: {count}",
+    ]
     shown = [await (await chat.opened(n)).locator("pre").first.inner_text() for n in range(4)]
     assert shown[1].endswith("+    if not xs:\n+        return 0\n     return sum(xs) / len(xs)")
     assert shown[2] == "- [x] Handle an empty list\n- [>] Run the tests"

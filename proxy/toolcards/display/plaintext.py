@@ -154,7 +154,7 @@ def _edit_keys(edit: Json) -> tuple[str, str] | None:
 def _take_diff(edit: Json) -> str | None:
     if not (keys := _edit_keys(edit)):
         return None
-    texts = [edit.pop(key) for key in keys]
+    texts: list[str] = [edit.pop(key) for key in keys]
     if all(text.endswith("\n") or not text for text in texts):
         texts = [text.removesuffix("\n") if text != "\n" else text for text in texts]
     old, new = (text.split("\n") if text else [] for text in texts)

@@ -88,7 +88,7 @@ def _turn(steps: list[AnyMessage], room: int) -> list[str] | None:
 
 def _fill(steps: list[AnyMessage], room: int, longest: int) -> tuple[list[str], bool]:
     """The lines that fit, last first, and whether those are all."""
-    lines = []
+    lines: list[str] = []
     for step in reversed(steps):
         for line in map(as_text, _lines_backwards(step, longest)):
             if (room := room - len(line) - 1) < 0:
