@@ -83,6 +83,7 @@ class _Connection(asyncio.Protocol):
         self._backend = backend
         self._parser = httptools.HttpRequestParser(self)
         self._body: list[bytes] = []
+        self._url = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -90,14 +91,20 @@ class _Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._parser.feed_data(data)
 
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
     def on_body(self, body: bytes) -> None:
         self._body.append(body)
 
     def on_message_complete(self) -> None:
         body, self._body = b"".join(self._body), []
+        url, self._url = self._url, b""
         if feed := self._backend.feed_for(body):
             feed.calls_in_history = body.count(b"</tool>")
             feed.begin(self._transport)
+        elif self._parser.get_method() == b"GET" and b"/runs/" in url:
+            self._transport.write(_HEAD + _chunked(b'{"status": "success"}') + _END)
         else:
             # LiteLLM asks for the list of models by itself, and does without.
             self._backend.unexpected += self._parser.get_method() != b"GET"

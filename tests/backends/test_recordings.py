@@ -51,7 +51,8 @@ def test_cards_are_anchored_and_true_however_the_bytes_are_cut(name, size):
 @pytest.mark.parametrize("name", APIS)
 async def test_every_view_streamed_and_not(rig, name):
     client = await rig(APIS[name])
-    client.plays(recorded(name))
+    status = [b'{"status": "success"}']
+    client.backend.responder = lambda seen: status if seen.method == "GET" else [recorded(name)]
     for way in WAYS:
         reading = await client.ask(way)
         assert (reading.error, reading.calls) == (None, []), way

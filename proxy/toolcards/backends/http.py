@@ -89,6 +89,9 @@ class HttpBackend(Backend):
                 sink.sending()
                 await self._post(connection, outgoing, caller)
                 failure = await self._read_reply(connection, decoder, sink)
+                while decoder.body_ended and (route := decoder.status_route()):
+                    answer = await self.ask(Outgoing(route, method="GET"), caller)
+                    sink.send(decoder.read_status(answer.status, answer.body))
         except UnreachableError as error:
             failure = Failure("upstream_unreachable", self.unreachable(error.__cause__))
         except BrokenResponseError as error:

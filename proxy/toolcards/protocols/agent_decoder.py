@@ -4,7 +4,7 @@ from copy import deepcopy
 from typing import Any, Literal
 
 from toolcards.jsontext import as_input, as_text, well_formed
-from toolcards.model.cards import State
+from toolcards.model.cards import Ask, State
 from toolcards.model.events import (
     CallDelta,
     CallUpdate,
@@ -29,7 +29,7 @@ class AgentDecoder(Decoder):
         self.handle = deepcopy(options.expected.handle)
         self.prose = Prose(self.dialect)
         # The calls that have a card and no result, including those of the reply that this resumes.
-        self._resumed: list[str] = self.handle.pop("open", [])
+        self._resumed = dict.fromkeys(self.handle.pop("open", ()))
         self.running = {
             call_id: CallUpdate(dialect=self.dialect, state="running", tool_use_id=call_id)
             for call_id in self._resumed
@@ -93,7 +93,7 @@ class AgentDecoder(Decoder):
         )
         return [ended]
 
-    def ask(self, call_id: str) -> list[Event]:
+    def ask(self, call_id: str, ask: Ask | None = None) -> list[Event]:
         """The backend wants permission for one of its calls."""
         if call_id in self.for_client:
             self.running[call_id] = self.for_client.pop(call_id)
@@ -105,8 +105,9 @@ class AgentDecoder(Decoder):
             name=call.name,
             input=call.input,
             approval="asked",
+            ask=ask,
         )
-        self.handle["open"] = [*self.running]
+        self.handle.setdefault("open", [])
         return [asked]
 
     def unanswered(self) -> list[str]:
@@ -125,6 +126,8 @@ class AgentDecoder(Decoder):
 
     def close(self, failure: Failure | None = None) -> list[Event]:
         events: list[Event] = []
+        if "open" in self.handle:
+            self.handle["open"] = [*self.running]
         # A reply that asks goes on later, and has no place for the client's results.
         calls = () if "open" in self.handle else self.for_client.items()
         for index, (call_id, call) in enumerate(calls):

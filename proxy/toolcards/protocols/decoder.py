@@ -88,6 +88,14 @@ class Decoder(ABC):
         """Whether the backend has said that the reply is over, so that a cut loses nothing."""
         return self.reason is not None
 
+    def status_route(self) -> str:
+        """Where to ask how the run ended, if its whole stream has not said. Empty for nowhere."""
+        return ""
+
+    def read_status(self, status: int, body: bytes) -> list[Event]:
+        """The answer from `status_route`. The status is 0 if none came."""
+        return []
+
     def read_headers(self, headers: Mapping[str, str]) -> None:
         """Their names are in lower case."""
         return

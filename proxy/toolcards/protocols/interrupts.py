@@ -1,102 +1,161 @@
-"""LangGraph's interrupts and sub-agents, which come alike from its server and through AG-UI.
+"""An agent server's interrupts. LangGraph's come alike from its server and through AG-UI.
 
 A reply's handle lists its open interrupts. One with `calls` asks to approve those, in order, and
-any other is a question, which the user's next message answers.
+one with `call` asks about that call alone. Any other is a question, which the user's next message
+answers in the shape of its `schema`.
 """
 
 import json
-from collections.abc import Collection, Mapping
+import re
+from collections import defaultdict, deque
+from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from toolcards.history.rebuild import History
-from toolcards.jsontext import Json, load_object, loads, member, objects, string, well_formed
+from toolcards.jsontext import Json, canonical, load_object, member, objects, string, well_formed
 from toolcards.markup.markdown import fenced_block
-from toolcards.model.cards import Decision
+from toolcards.model.cards import Ask, Decision
 from toolcards.model.events import Event
 from toolcards.protocols.agent_decoder import AgentDecoder
+from toolcards.protocols.answers import fitted, takes_plain_text
 
-_TOOL_NODE = "tools:"
 _QUESTION_KEYS = ("question", "message", "prompt")
+# LangChain's default description only repeats the call.
+_STOCK_WORDS = re.compile(r"^Tool execution requires approval(?=\n\nTool: )|\n\nTool: .*\nArgs: .*")
 
 
-def read_interrupt(decoder: AgentDecoder, interrupt_id: str, value: Any) -> list[Event]:
-    """It names no call, so each action is matched by its name and arguments."""
-    interrupts = decoder.handle.setdefault("interrupts", [])
-    if interrupt_id and any(one["id"] == interrupt_id for one in interrupts):
-        return []  # each graph around a sub-graph repeats its interrupt
-    value = load_object(value) or value if isinstance(value, str) else value
-    actions = objects(value.get("action_requests")) if isinstance(value, dict) else []
-    taken = [call_id for one in interrupts for call_id in one.get("calls", ())]
-    if not actions:
-        interrupts.append({"id": interrupt_id})
-        return show_question(decoder, value)
-    events: list[Event] = []
-    calls: list[str] = []
-    for action in actions:
-        wanted = string(action, "name"), member(action, "args") or member(action, "arguments")
-        made = {**decoder.running, **decoder.for_client}
-        alike = (key for key, call in made.items() if (call.name, call.input) == wanted)
-        call_id = next((key for key in alike if key not in (*taken, *calls)), None)
-        if call_id is None:
-            call_id = f"{interrupt_id}-{len(taken) + len(calls)}"
-            events += decoder.call(call_id, *wanted, hosted=True)
-        calls.append(call_id)
-        events += decoder.ask(call_id)
-    interrupts.append({"id": interrupt_id, "calls": calls})
-    return events
+class Interrupts:
+    """Those of one reply."""
+
+    def __init__(self, decoder: AgentDecoder) -> None:
+        self._decoder = decoder
+        self._ids: set[str] = set()
+        self.asked: set[str] = set()
+        # A tool that asks a question gives its result in the next reply, which names no tool.
+        for call_id, (name, arguments) in decoder.handle.pop("paused", {}).items():
+            if call := decoder.running.get(call_id):
+                decoder.running[call_id] = replace(call, name=name, input=arguments)
+
+    def read_graphs(self, interrupt_id: str, value: Any, schema: Json) -> list[Event]:
+        """One of LangGraph's."""
+        if interrupt_id and interrupt_id in self._ids:
+            return []  # each graph around a sub-graph repeats its interrupt
+        self._ids.add(interrupt_id)
+        value = load_object(value) or value if isinstance(value, str) else value
+        fields = value if isinstance(value, dict) else {}
+        if actions := objects(fields.get("action_requests") or fields.get("actionRequests")):
+            configs = objects(fields.get("review_configs") or fields.get("reviewConfigs"))
+            return self._read_batch(interrupt_id, actions, configs)
+        if fields.get("type") == "tool_approval":
+            call_id = string(fields, "tool_call_id") or string(fields, "toolCallId")
+            if not call_id or call_id in self.asked:
+                call_id = f"{interrupt_id}-{len(self.asked)}"
+            return self.approval({"id": interrupt_id, "call": call_id}, _ask(fields), fields)
+        return self.question({"id": interrupt_id, "schema": schema}, value)
+
+    def approval(self, interrupt: Json, ask: Ask, action: Json | None = None) -> list[Event]:
+        """`action` has the name and arguments that will run, if the interrupt says them."""
+        self._decoder.handle.setdefault("interrupts", []).append(interrupt)
+        return self._ask_about(interrupt["call"], ask, action)
+
+    def question(self, interrupt: Json, value: Any) -> list[Event]:
+        handle, running = self._decoder.handle, self._decoder.running
+        handle.setdefault("interrupts", []).append(interrupt)
+        handle.setdefault("open", [])
+        if isinstance(value, dict) and len(value) == 1:
+            value = next(filter(None, (string(value, key) for key in _QUESTION_KEYS)), value)
+        lines = [
+            "**The agent asks:**",
+            value.strip() if isinstance(value, str) else as_block(value),
+        ]
+        if not takes_plain_text(schema := member(interrupt, "schema")):
+            lines += ["The answer must fit this schema:", as_block(schema)]
+        is_first = "paused" not in handle
+        if is_first:
+            handle["paused"] = {key: [call.name, call.input] for key, call in running.items()}
+        lines.append(
+            "Your next message answers it." if is_first else "It waits for the question above."
+        )
+        name = f"question {len(handle['interrupts'])}"
+        return self._decoder.prose.text(name, well_formed("\n\n".join(lines)))
+
+    def _read_batch(
+        self, interrupt_id: str, actions: list[Json], configs: list[Json]
+    ) -> list[Event]:
+        """It names no call, so each action is matched by its name and arguments."""
+        decoder = self._decoder
+        free: dict[bytes, deque[str]] = defaultdict(deque)
+        for call_id, call in {**decoder.running, **decoder.for_client}.items():
+            if call_id not in self.asked:
+                free[canonical([call.name, call.input])].append(call_id)
+        allowed = {
+            string(one, "action_name") or string(one, "actionName"): one.get("allowed_decisions")
+            or one.get("allowedDecisions")
+            for one in configs
+        }
+        events: list[Event] = []
+        calls: list[str] = []
+        for action in actions:
+            alike = free[canonical(_wanted(action))]
+            calls.append(alike.popleft() if alike else f"{interrupt_id}-{len(self.asked)}")
+            ask = _ask(action, allowed.get(string(action, "name")))
+            events += self._ask_about(calls[-1], ask, action)
+        decoder.handle.setdefault("interrupts", []).append({"id": interrupt_id, "calls": calls})
+        return events
+
+    def _ask_about(self, call_id: str, ask: Ask, action: Json | None) -> list[Event]:
+        decoder, events = self._decoder, []
+        self.asked.add(call_id)
+        made = decoder.running.get(call_id) or decoder.for_client.get(call_id)
+        if action and not (made and (made.name, made.input) == _wanted(action)):
+            decoder.for_client.pop(call_id, None)
+            events = decoder.call(call_id, *_wanted(action), hosted=True)
+        return events + decoder.ask(call_id, ask)
 
 
-def show_question(decoder: AgentDecoder, value: Any) -> list[Event]:
-    if isinstance(value, dict) and len(value) == 1:
-        value = next(filter(None, (string(value, key) for key in _QUESTION_KEYS)), value)
-    if not isinstance(value, str):
-        value = fenced_block(json.dumps(value, indent=2, ensure_ascii=False))
-    decoder.handle["open"] = [*decoder.running]
-    text = f"**The agent asks:**\n\n{well_formed(value).strip()}\n\nYour next message answers it."
-    return decoder.prose.text(f"question {len(decoder.handle['interrupts'])}", text)
+def _wanted(action: Json) -> tuple[str, Json]:
+    return string(action, "name"), member(action, "args") or member(action, "arguments")
+
+
+def _ask(action: Json, decisions: Any = None) -> Ask:
+    note = well_formed(_STOCK_WORDS.sub("", string(action, "description")).strip())
+    return Ask(note=note, can_allow_once=not isinstance(decisions, list) or "approve" in decisions)
+
+
+def as_block(value: Any) -> str:
+    return fenced_block(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def is_approval(interrupt: Json) -> bool:
+    return "call" in interrupt or "calls" in interrupt
+
+
+def is_answered(interrupts: list[Json], history: History) -> bool:
+    """Whether this request resumes them. A message is never taken for a decision about a call."""
+    return bool(interrupts) and (bool(history.decisions) or not any(map(is_approval, interrupts)))
+
+
+def allows(decisions: Mapping[str, Decision], call_id: str) -> bool:
+    return decisions.get(call_id, "no") != "no"
 
 
 def decided(interrupt: Json, decisions: Mapping[str, Decision]) -> Json:
-    """What resumes an interrupt that asked for approvals."""
-    allowed = (decisions.get(call_id, "no") != "no" for call_id in interrupt["calls"])
-    return {"decisions": [{"type": "approve" if yes else "reject"} for yes in allowed]}
+    """What resumes one of LangGraph's that asked for approvals."""
+
+    def decision(call_id: str) -> Json:
+        return {"type": "approve" if allows(decisions, call_id) else "reject"}
+
+    if "call" in interrupt:
+        return decision(interrupt["call"])
+    return {"decisions": list(map(decision, interrupt["calls"]))}
 
 
 def resume_value(interrupts: list[Json], history: History) -> Any:
-    """By the id of each interrupt. One that gets no answer is raised again."""
-    asking = [one for one in interrupts if "calls" in one and history.decisions]
-    answers = {one["id"]: decided(one, history.decisions) for one in asking}
-    answers = answers or {interrupts[0]["id"]: answer_value(history.prompt)}
+    """For LangGraph, by the id of each interrupt. One that gets no answer is raised again."""
+    answers = {one["id"]: decided(one, history.decisions) for one in interrupts if is_approval(one)}
+    first = interrupts[0]
+    answers = answers or {first["id"]: fitted(history.prompt, member(first, "schema"))}
     # Old servers give an interrupt no id, and then have only one.
     return answers.get("", answers)
-
-
-def answer_value(text: str) -> Any:
-    """An answer is text, unless it is written as a JSON object or list."""
-    try:
-        return loads(text) if text.lstrip().startswith(("{", "[")) else text
-    except ValueError:
-        return text
-
-
-class Subagents:
-    """Which call a namespace runs within. A sub-agent is a graph or model inside the tool node."""
-
-    def __init__(self, running: Collection[str]) -> None:
-        """`running` is the decoder's own set of calls, which changes as it reads."""
-        self._running = running
-        self._parents: dict[str, str] = {}
-
-    def parent(self, namespace: str, tool_call_id: str = "") -> str | None:
-        """None for the agent itself, and empty for a sub-agent whose call is not known."""
-        if _TOOL_NODE not in namespace:
-            return None
-        levels = namespace.split("|")
-        inside = [at for at, level in enumerate(levels) if level.startswith(_TOOL_NODE)]
-        if not inside:
-            return None
-        task = levels[inside[-1]]
-        if task not in self._parents:
-            free = [key for key in self._running if key not in self._parents.values()]
-            self._parents[task] = tool_call_id or (free[0] if len(free) == 1 else "")
-        return self._parents[task]

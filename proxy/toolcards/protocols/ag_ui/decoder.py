@@ -1,41 +1,27 @@
 """A run of an AG-UI agent.
 
-A result has no failure flag. pydantic-ai and Agno say so in the event after it, so a result is held
-until then. LangGraph's adapter says so in snapshots, and may send no result at all.
+These are left out. `STEP_*` name the agent's inner stages, and `RUN_STARTED`, `REASONING_START`
+and the ends of reasoning only frame other events. `RAW`, `CUSTOM` and an event's `metadata` are
+outside the protocol, and are read only where a known server needs it. The state is for the agent's
+own front end, so it is kept for a resume and not shown. `pendingToolCallIds` repeats which calls
+have no result.
 """
 
-import re
-from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from toolcards.jsontext import (
-    Json,
-    integer,
-    load_object,
-    loads,
-    member,
-    objects,
-    string,
-    well_formed,
-)
-from toolcards.model.events import Event, Failure, ReasoningDelta, Usage
-from toolcards.protocols.ag_ui import NAME
-from toolcards.protocols.agent_decoder import AgentDecoder
+from toolcards.jsontext import Json, load_object, member, objects, string, well_formed, without
+from toolcards.model.events import CallUpdate, Event, Failure, ReasoningDelta, Usage
+from toolcards.protocols.ag_ui import NAME, servers
+from toolcards.protocols.ag_ui.cards import CardDecoder, graph_origin, role_of
+from toolcards.protocols.ag_ui.memory import patched
+from toolcards.protocols.ag_ui.servers import AGNO
+from toolcards.protocols.ag_ui.texts import Texts
 from toolcards.protocols.decoder import DecoderOptions, parse_frame, reported
-from toolcards.protocols.interrupts import Subagents, read_interrupt, show_question
-
-AGNO = "agno"
-_REASONING = (
-    "REASONING_MESSAGE_CONTENT",
-    "REASONING_MESSAGE_CHUNK",
-    "THINKING_TEXT_MESSAGE_CONTENT",
-)
-# What Agno says when it pauses, unless its model has said something.
-_NOT_AN_APPROVAL = re.compile(r"I have tools to execute, but .*(user input|external execution)")
+from toolcards.protocols.graph_nodes import is_middleware
+from toolcards.protocols.interrupts import as_block
 
 
 class _Text(Struct, gc=False, rename="camel"):
@@ -50,177 +36,158 @@ class _Text(Struct, gc=False, rename="camel"):
 _decode_text = msgspec.json.Decoder(_Text).decode
 
 
-@dataclass
-class _Call:
-    name: str
-    parent_id: str
-    # LangGraph's adapter drops the arguments that come in one chunk with the name.
-    dropped: str
-    pieces: list[str] = field(default_factory=list)
-
-    @property
-    def arguments(self) -> str:
-        sent = "".join(self.pieces)
-        return self.dropped + sent if self.dropped and load_object(sent) is None else sent
-
-
-class RunDecoder(AgentDecoder):
-    """The handle has the ids of the turn's messages, since some servers merge a history by id."""
-
-    dialect = NAME
-
+class RunDecoder(CardDecoder):
     def __init__(self, options: DecoderOptions) -> None:
         super().__init__(options)
-        self._arriving: dict[str, _Call] = {}
-        # The call that comes in chunks, which any other event ends.
-        self._chunked = ""
-        self._held: tuple[str, Any] | None = None
-        self._graph_subagents = Subagents(self.running)
-        self._parents: dict[str, str] = {}
-        self._message = self._last_text = ""
-        self._streamed: set[str] = set()
-        # When Agno pauses, it sends the run's text again as a new message.
-        self._said_by_agno: list[str] = []
+        self._texts = Texts()
+        # For each message, what `parent` gave when it began. It is empty for one that is not shown.
+        self._owners: dict[str, str | None] = {}
+        # The message that a chunk without an id continues, for each sub-agent.
+        self._latest: dict[str, str] = {}
+        self._last_message = self._last_text = ""
 
     def read_frame(self, name: str, data: bytes, frame: bytes | None) -> list[Event]:
-        if self.prose.message and not (self._held or self._chunked):
+        if self.prose.message and not self.holding:
             try:
                 text = _decode_text(data)
             except (ValueError, RecursionError):
                 pass
             else:
                 if text.type == "TEXT_MESSAGE_CONTENT" and text.message_id == self.prose.message:
-                    return self.text(text.message_id, text.delta)
+                    events = self.text(
+                        text.message_id, self._texts.add(text.message_id, text.delta)
+                    )
+                    self.holding = self._texts.holding
+                    return events
         if (event := parse_frame(data)) is None:
             return self.unreadable(data)
-        events = self.start() + self._settle(event)
+        events = self.start() + self.settle(event)
         events += self._read_event(string(event, "type"), event)
-        self.holding = self._held is not None
+        waits = self.held or self.arrivals.changed or self._texts.holding
+        self.holding = bool(waits) and not self.ended
         return events
 
-    def text(self, message: str, text: str) -> list[Event]:
-        if self.handle.get("server") == AGNO:
-            if message != self.prose.message and text == "".join(self._said_by_agno):
-                return []
-            self._said_by_agno.append(text)
-        return super().text(message, text)
-
     def release(self) -> list[Event]:
-        return self._release(failed=False)
+        self.holding = False
+        return self.settle({}) + self.show(self.arrivals.whole())
 
     def close(self, failure: Failure | None = None) -> list[Event]:
-        return self.release() + super().close(failure)
-
-    def _settle(self, event: Json) -> list[Event]:
-        """What this event says of the one before it."""
-        events: list[Event] = []
-        goes_on = event.get("type") == "TOOL_CALL_CHUNK"
-        if self._chunked and not (goes_on and event.get("toolCallId") in (None, self._chunked)):
-            events, self._chunked = self._end_arguments(self._chunked), ""
-        return events + self._release(failed=_reports_failure(event, self._held, self.handle))
-
-    def _release(self, *, failed: bool) -> list[Event]:
-        held, self._held, self.holding = self._held, None, False
-        return self.result(*held, "error" if failed else "done") if held else []
+        events = self._release_text() + self.release()
+        if failure and failure.code != "upstream_error":
+            # AG-UI cannot cancel a run, and some servers go on when the connection has closed.
+            events += (
+                CallUpdate(dialect=NAME, state="interrupted", tool_use_id=key, outcome_known=False)
+                for key in self.running
+            )
+        self.memory.place_thoughts("")
+        if failure or not ("open" in self.handle or self.for_client):
+            self.handle.pop("input", None)
+        elif isinstance(state := self.memory.state, dict) and self.handle.get("graph"):
+            self.memory.set_state(without(state, "messages"))  # they go as the run's messages
+        return events + super().close(failure)
 
     def _read_event(self, kind: str, event: Json) -> list[Event]:
-        call_id = string(event, "toolCallId")
         match kind:
-            case "TEXT_MESSAGE_CONTENT" | "TEXT_MESSAGE_CHUNK":
+            case "TEXT_MESSAGE_START" | "TEXT_MESSAGE_CONTENT" | "TEXT_MESSAGE_CHUNK":
                 return self._read_text(event)
-            case _ if kind in _REASONING and self._parent(event) is None:
-                return [ReasoningDelta(well_formed(string(event, "delta")))]
-            case "TOOL_CALL_START":
-                self._begin_call(call_id, event)
-            case "TOOL_CALL_CHUNK" | "TOOL_CALL_ARGS":
-                if kind == "TOOL_CALL_CHUNK" and call_id and call_id != self._chunked:
-                    self._chunked = call_id
-                    self._begin_call(call_id, event)
-                return self._add_arguments(call_id or self._chunked, string(event, "delta"))
-            case "TOOL_CALL_END":
-                return self._end_arguments(call_id)
-            case "TOOL_CALL_RESULT":
-                return self._read_result(call_id, event)
-            case "SUBAGENT_STARTED":
-                self._parents[string(event, "subagentRunId")] = string(event, "parentToolCallId")
-            case "RAW":
-                return self._read_raw(event)
+            case "TEXT_MESSAGE_END":
+                self._texts.ended.add(string(event, "messageId"))
+                return self._release_text()
+            case "REASONING_ENCRYPTED_VALUE":
+                self.memory.note_encrypted(string(event, "entityId"), event)
+            case (
+                "REASONING_MESSAGE_START" | "REASONING_MESSAGE_CONTENT" | "REASONING_MESSAGE_CHUNK"
+            ):
+                if self._owner(string(event, "messageId"), event) is None:
+                    self.memory.think(string(event, "messageId"), string(event, "delta"))
+                    return _thought(string(event, "delta"))
+            case "THINKING_TEXT_MESSAGE_CONTENT" if self.parent(event) is None:
+                return _thought(string(event, "delta"))
+            case _ if kind.startswith("TOOL_CALL_"):
+                return self._release_text() + self.read_call(kind, event)
+            case "SUBAGENT_STARTED" | "SUBAGENT_FINISHED" | "SUBAGENT_ERROR":
+                return self.read_subagent(kind, event)
+            case "ACTIVITY_SNAPSHOT" | "ACTIVITY_DELTA":
+                return self.read_activity(string(event, "messageId"), event)
             case "STATE_SNAPSHOT":
-                return self._read_results(self._new(member(event, "snapshot").get("messages")))
+                if not event.get("subagentRunId"):
+                    self.memory.set_state(event.get("snapshot"))
+                return self.read_results(self._new(member(event, "snapshot").get("messages")))
+            case "STATE_DELTA" if not event.get("subagentRunId"):
+                state = patched(self.memory.state, event.get("delta"), self.options.frame_bytes)
+                self.memory.set_state(state)
             case "MESSAGES_SNAPSHOT":
                 return self._read_snapshot(self._new(event.get("messages")))
-            case "CUSTOM" if event.get("name") == "on_interrupt":
-                self.handle["graph"] = True
-                interrupt_id = string(member(event, "rawEvent"), "id")
-                return read_interrupt(self, interrupt_id, event.get("value"))
+            case "RAW":
+                return self._read_raw(event)
+            case "CUSTOM":
+                return self._read_custom(event)
             case "RUN_FINISHED":
-                return self._finish(event)
+                return self._read_usage(event) + self._finish(event)
             case "RUN_ERROR":
                 error = {key: event[key] for key in ("message", "code") if event.get(key)}
-                return self.close(reported(error or "The run failed."))
+                return self._read_usage(event) + self.close(reported(error or "The run failed."))
         return []
 
-    def _parent(self, event: Json) -> str | None:
-        """None for the agent itself, and empty for a sub-agent whose call is not known."""
-        if run_id := string(event, "subagentRunId"):
-            return self._parents.get(run_id, "")
-        raw = member(event, "rawEvent")
-        origin = member(raw, "metadata") if string(raw, "event").startswith("on_chat") else {}
-        namespace = string(origin, "langgraph_checkpoint_ns")
-        return self._graph_subagents.parent(namespace, string(origin, "lc_tool_call_id"))
+    def _owner(self, message_id: str, event: Json) -> str | None:
+        """Only a message's first event has to say whose it is."""
+        if not message_id or message_id not in self._owners:
+            origin = graph_origin(event)
+            is_hidden = event.get("role") in ("user", "system", "developer") or is_middleware(
+                string(origin, "langgraph_node"), origin.get("lc_internal_call")
+            )
+            self._owners[message_id] = "" if is_hidden else self.parent(event)
+        return self._owners[message_id]
 
     def _read_text(self, event: Json) -> list[Event]:
-        text, parent = string(event, "delta"), self._parent(event)
-        if parent is not None:
-            return [self.prose.of_subagent(parent, text)] if parent in self.running else []
-        self._message, self._last_text = string(event, "messageId") or self._message, text
-        self.handle["closing"] = self._message
-        self._streamed.add(self._message)
-        return self.text(self._message, text)
+        lane, text = string(event, "subagentRunId"), string(event, "delta")
+        message_id = string(event, "messageId") or self._latest.get(lane) or self._last_message
+        self._latest[lane] = self._last_message = message_id
+        events = self.show(self.arrivals.whole())
+        if (parent := self._owner(message_id, event)) is not None or not text:
+            return events + self.say(message_id, text, parent)
+        self.handle["closing"], self._last_text = message_id, text
+        is_new = message_id not in self._texts.said
+        if is_new and self.handle.get("server") == AGNO and text == self._texts.all():
+            return events  # when Agno pauses, it sends the run's text again as a new message
+        events += self._release_text(unless=message_id)
+        return events + self.text(message_id, self._texts.add(message_id, text))
 
-    def _begin_call(self, call_id: str, event: Json) -> None:
-        chunk = member(member(member(event, "rawEvent"), "data"), "chunk")
-        own = (one for one in objects(chunk.get("tool_call_chunks")) if one.get("id") == call_id)
-        name, dropped = string(event, "toolCallName"), string(next(own, {}), "args")
-        self._arriving[call_id] = _Call(name, self._parent(event) or "", dropped)
-        self._note_id("said", call_id, string(event, "parentMessageId"))
-
-    def _add_arguments(self, call_id: str, piece: str) -> list[Event]:
-        """Agno sends them in one piece, and their end only once the call has run."""
-        if not (call := self._arriving.get(call_id)):
-            return []
-        call.pieces += [] if piece == "null" and not call.pieces else [piece]
-        whole = not call.pieces or (len(call.pieces) == 1 and load_object(piece) is not None)
-        return self.call(call_id, call.name, call.arguments, call.parent_id) if whole else []
-
-    def _end_arguments(self, call_id: str) -> list[Event]:
-        call = self._arriving.pop(call_id, None)
-        return self.call(call_id, call.name, call.arguments, call.parent_id) if call else []
-
-    def _read_result(self, call_id: str, event: Json) -> list[Event]:
-        content = event.get("content")
-        if self.handle.get("server") == AGNO and isinstance(content, str) and content[:1] == '"':
-            with suppress(ValueError):
-                content = loads(content)
-        self._note_id("results", call_id, string(event, "messageId"))
-        self._held = call_id, content
-        return self._end_arguments(call_id)
-
-    def _note_id(self, kind: str, call_id: str, message_id: str) -> None:
-        if message_id:
-            self.handle.setdefault(kind, {})[call_id] = message_id
+    def _release_text(self, unless: str | None = None) -> list[Event]:
+        message_id, text = self._texts.release(unless)
+        return self.text(message_id, text) if text else []
 
     def _read_raw(self, event: Json) -> list[Event]:
         raw = member(event, "event")
         if event.get("source") == AGNO:
             self.handle["server"] = AGNO
-            if string(raw, "event").endswith("ModelRequestCompleted"):
-                keys = "input_tokens", "output_tokens", "cache_read_tokens"
-                return [self.count(*(integer(raw, key) for key in keys))]
-        elif raw.get("event") == "on_tool_end":
+        if tokens := servers.tokens_of_request(event):
+            return [self.count(*tokens)]
+        if raw.get("event") == "on_tool_end":
             output = member(member(raw, "data"), "output")
-            return self._read_results([output] if output.get("status") == "error" else [])
+            return self.read_results([output] if output.get("status") == "error" else [])
         return []
+
+    def _read_custom(self, event: Json) -> list[Event]:
+        if tokens := servers.tokens_of_run(event):
+            self.usage = Usage()
+            return [self.count(*tokens)]
+        if event.get("name") != "on_interrupt":
+            return []
+        self.handle["graph"], raw = True, member(event, "rawEvent")
+        schema = member(raw, "response_schema") or member(raw, "responseSchema")
+        return self.interrupts.read_graphs(string(raw, "id"), event.get("value"), schema)
+
+    def _read_usage(self, event: Json) -> list[Event]:
+        """It has the whole run's counts, one entry for each model."""
+        if not (usage := objects(event.get("usage"))):
+            return []
+        self.usage, keys = Usage(), ("inputTokens", "outputTokens", "cachedInputTokens")
+        for counts in usage:
+            tokens = servers.tokens(counts, *keys)
+            self.counts_all &= None not in tokens[:2]
+            self.count(*tokens)
+        return [self.usage]
 
     def _new(self, snapshot: Any) -> list[Json]:
         """Those of a snapshot that follow the request's own."""
@@ -228,90 +195,74 @@ class RunDecoder(AgentDecoder):
         last = (
             at + 1
             for at, message in enumerate(messages)
-            if string(message, "id") in sent or _role(message) in ("user", "human")
+            if string(message, "id") in sent or role_of(message) in ("user", "human")
         )
         return messages[max(last, default=0) :]
 
-    def _read_results(self, messages: list[Json]) -> list[Event]:
-        events: list[Event] = []
+    def _read_snapshot(self, messages: list[Json]) -> list[Event]:
+        """A server can add a message that no model streamed."""
+        ids_match = any(string(message, "id") in self._texts.said for message in messages)
+        events = self.show(self.arrivals.whole())
         for message in messages:
-            if _role(message) == "tool":
-                call_id = string(message, "toolCallId") or string(message, "tool_call_id")
-                failed = message.get("error") or message.get("status") == "error"
-                content = message.get("content") or message.get("error")
-                self._note_id("results", call_id, string(message, "id"))
-                events += self.result(call_id, content, "error" if failed else "done")
+            message_id, role = string(message, "id"), role_of(message)
+            self.memory.note_encrypted(message_id, message)
+            if role == "activity":
+                events += self.read_activity(message_id, message)
+            elif role == "tool" or message.get("subagentRunId"):
+                events += self.read_results([message])
+            elif role == "assistant":
+                content = string(message, "content")
+                rest = self._texts.missing(message_id, content, ids_match=ids_match)
+                events += self.text(message_id, rest) + self._read_calls(message_id, message)
+            elif role == "reasoning" and not self.memory.knows_thought(message_id):
+                events += self._read_thought(message_id, string(message, "content"))
         return events
 
-    def _read_snapshot(self, messages: list[Json]) -> list[Event]:
-        """A graph's node can add a message that no model streamed."""
-        ids = {string(message, "id") for message in messages}
-        same_ids = not self._streamed or self._streamed & ids
+    def _read_thought(self, message_id: str, text: str) -> list[Event]:
+        """If reasoning was streamed, this is the same under another id."""
+        if self.memory.has_streamed:
+            return []
+        self.memory.think(message_id, text, streamed=False)
+        return _thought(text)
+
+    def _read_calls(self, message_id: str, message: Json) -> list[Event]:
         events: list[Event] = []
-        for message in messages:
-            message_id, calls = string(message, "id"), objects(message.get("toolCalls"))
-            if _role(message) != "assistant" or message.get("subagentRunId"):
-                events += self._read_results([message])
-                continue
-            if same_ids and message_id not in self._streamed:
-                self._streamed.add(message_id)
-                events += self.text(message_id, string(message, "content"))
-            if not calls:
-                self.handle["closing"] = message_id
-            for call in calls:
-                call_id, function = string(call, "id"), member(call, "function")
-                if call_id not in self.handle.get("results", ()):
-                    events += self.call(
-                        call_id, string(function, "name"), function.get("arguments")
-                    )
-                self._note_id("said", call_id, message_id)
+        if not (calls := objects(message.get("toolCalls"))):
+            self.handle["closing"] = message_id
+        for call in calls:
+            call_id, function = string(call, "id"), member(call, "function")
+            if call_id not in self.handle.get("results", ()):
+                self.arrivals.end(call_id)
+                events += self.made(call_id, string(function, "name"), function.get("arguments"))
+            if call_id not in self.handle.get("said", ()):
+                self.memory.place_thoughts(call_id)
+            self.memory.note_id("said", call_id, message_id)
+            self.memory.note_encrypted(call_id, call)
         return events
 
     def _finish(self, event: Json) -> list[Event]:
-        events = [e for call_id in list(self._arriving) for e in self._end_arguments(call_id)]
-        if usage := objects(event.get("usage")):
-            self.usage = Usage()
-            keys = "inputTokens", "outputTokens", "cachedInputTokens"
-            events += [self.count(*(integer(one, key) for key in keys)) for one in usage][-1:]
         outcome = member(event, "outcome")
         if outcome.get("type") == "cancelled":
-            return events + self.close(reported("The agent cancelled the run."))
+            return self.close(reported("The agent cancelled the run."))
+        events = self._release_text() + self.end_cards() + self._read_value(event.get("result"))
         if not self.handle.get("graph"):
-            for interrupt in objects(outcome.get("interrupts")):
-                events += self._read_interrupt(interrupt)
+            events += self.read_interrupts(outcome.get("interrupts"))
         # Agno asks by ending the run with the call open. Only its words tell what it asks for.
-        is_approval = not _NOT_AN_APPROVAL.match(self._last_text)
-        if self.handle.get("server") == AGNO and is_approval:
+        is_agno = self.handle.get("server") == AGNO and "interrupts" not in self.handle
+        if is_agno and not servers.AGNO_WANTS_INPUT.match(self._last_text):
             events += (e for call_id in self.unanswered() for e in self.ask(call_id))
         self.reason = "stop"
         return events + self.close()
 
-    def _read_interrupt(self, interrupt: Json) -> list[Event]:
-        interrupt_id, call_id = string(interrupt, "id"), string(interrupt, "toolCallId")
-        if raw := member(member(interrupt, "metadata"), "langgraph").get("raw"):
-            return read_interrupt(self, interrupt_id, raw)
-        schema = member(interrupt, "responseSchema")
-        interrupts = self.handle.setdefault("interrupts", [])
-        is_open = call_id in self.running or call_id in self.for_client
-        if is_open and (not schema or "approved" in member(schema, "properties")):
-            interrupts.append({"id": interrupt_id, "call": call_id})
-            return self.ask(call_id)
-        interrupts.append({"id": interrupt_id, "schema": schema})
-        question = string(interrupt, "message") or string(interrupt, "reason")
-        takes_text = len(member(schema, "properties")) < 2
-        return show_question(self, question if takes_text else {"question": question, **schema})
+    def _read_value(self, value: Any) -> list[Event]:
+        """The run's result ends the reply, unless the reply has said it."""
+        if value in (None, {}, []):
+            return []
+        if isinstance(value, str):
+            return [] if value.strip() in self._texts.all() else self.text("result", value)
+        is_said = any(load_object(self._texts.of(key)) == value for key in self._texts.said)
+        return [] if is_said else self.text("result", f"The result:\n\n{as_block(value)}")
 
 
-def _role(message: Json) -> str:
-    return string(message, "role") or string(message, "type")
-
-
-def _reports_failure(event: Json, held: tuple[str, Any] | None, handle: Json) -> bool:
-    if not held:
-        return False
-    raw = member(event, "event")
-    if string(raw, "event").endswith("ToolCallError"):
-        return member(raw, "tool").get("tool_call_id") == held[0]
-    notes = member(load_object(string(event, "encryptedValue")) or {}, "pydantic_ai")
-    is_its_message = event.get("entityId") == member(handle, "results").get(held[0])
-    return is_its_message and notes.get("outcome") not in (None, "success")
+def _thought(text: str) -> list[Event]:
+    return [ReasoningDelta(well_formed(text))] if text else []

@@ -19,10 +19,11 @@ from toolcards.model.messages import (
 )
 from toolcards.model.request import Request, bad_request
 from toolcards.model.session import Session
+from toolcards.protocols.answers import is_yes
 from toolcards.protocols.api import JSON_BODY, HttpApi, Outgoing, Probe, refuse_for_agent
 from toolcards.protocols.attachments import split_data_url
 from toolcards.protocols.decoder import Decoder, DecoderOptions, Expected
-from toolcards.protocols.interrupts import resume_value
+from toolcards.protocols.interrupts import is_answered, resume_value
 from toolcards.protocols.langgraph import NAME
 from toolcards.protocols.langgraph.decoder import GraphDecoder
 from toolcards.protocols.recap import instructions
@@ -44,9 +45,15 @@ class GraphApi(HttpApi):
         handle, system = session.handle, instructions(history.steps)
         run = partial(_run, request.model, bool(system))
         thread, interrupts = string(handle, "thread"), objects(handle.get("interrupts"))
-        if thread and interrupts and session.origin == "continued":
-            resumed: Json = {key: handle[key] for key in ("open", "seen") if key in handle}
-            return run(thread, resumed, **_resume(interrupts, history))
+        resumed: Json = {key: handle[key] for key in ("open", "paused", "seen") if key in handle}
+        continued, cut = session.origin == "continued", handle.get("cut")
+        if thread and continued and is_answered(interrupts, history):
+            if interrupts[0]["id"] is not None:
+                return run(thread, resumed, command={"resume": resume_value(interrupts, history)})
+            # A breakpoint takes no answer. Any message but a yes is new input, and drops the rest.
+            if is_yes(history.prompt):
+                return run(thread, resumed, input=None)
+            interrupts, cut = [], True
 
         def whole() -> Outgoing:
             messages = _messages(system, history.steps)
@@ -60,10 +67,9 @@ class GraphApi(HttpApi):
         def after_cut(state: bytes) -> Outgoing:
             return run(thread, {}, input={"messages": _missing_results(state) + new["messages"]})
 
-        # Only a caller who sends no history goes on from a turn that was cut short.
-        if session.origin == "continued" and handle.get("cut"):
+        if continued and cut:
             return Outgoing(f"threads/{quote(thread, safe='')}/state", method="GET", then=after_cut)
-        if session.origin == "continued":
+        if continued:
             return run(thread, {}, input=new)
 
         def find_checkpoint(copied: bytes) -> Outgoing:
@@ -142,15 +148,6 @@ def _run(assistant: str, has_system: bool, thread: str, known: Json, **fields: o
     }
     expected = Expected(handle={**known, "thread": thread, "system": has_system})
     return Outgoing(f"threads/{quote(thread, safe='')}/runs/stream", dumps(body), expected=expected)
-
-
-def _resume(interrupts: list[Json], history: History) -> Json:
-    is_breakpoint = interrupts[0]["id"] is None
-    return (
-        {"input": None}
-        if is_breakpoint
-        else {"command": {"resume": resume_value(interrupts, history)}}
-    )
 
 
 def _messages(system: str, steps: list[AnyMessage]) -> Json:
