@@ -20,6 +20,9 @@ MARKERS = {
     "agno": "agno",
     "langgraph": "langgraph",
     "langgraph_agui": "langgraph",
+    "google_adk": "google_adk",
+    "strands": "strands",
+    "agent_framework": "agent_framework",
     "opencode": "opencode",
     "claude_acp": "claude_acp",
     "claude_code": "claude_code",
@@ -64,6 +67,9 @@ pydantic_ai = _fixture("pydantic_ai")
 agno = _fixture("agno")
 langgraph = _fixture("langgraph")
 langgraph_agui = _fixture("langgraph_agui")
+google_adk = _fixture("google_adk")
+strands = _fixture("strands")
+agent_framework = _fixture("agent_framework")
 opencode = _fixture("opencode")
 claude_acp = _fixture("claude_acp")
 claude_code = _fixture("claude_code")

@@ -1,4 +1,4 @@
-"""A scripted model for real agents, on the chat completions and Anthropic messages wires.
+"""A scripted model for real agents, on the chat completions, Anthropic and Gemini wires.
 
 The last cue in the last user message, such as `do:check`, chooses a script from SCRIPTS. The number
 of assistant messages since then chooses the step. With no cue, the answer is "Fine."
@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from anyio.from_thread import start_blocking_portal
 
+from tests.agents import gemini
 from tests.support import wire
 from tests.support.backend import HANG, Backend, Head
 
@@ -89,12 +90,18 @@ class Model(Backend):
 
     def _respond(self, seen):
         path = seen.path.partition("?")[0]
-        if path not in ("/v1/chat/completions", "/v1/messages"):
+        is_gemini = path.lower().endswith("generatecontent")
+        if is_gemini:
+            seen.raw = json.dumps(gemini.as_chat(seen.body)).encode()
+        elif path not in ("/v1/chat/completions", "/v1/messages"):
             return _error(404, "No such route.")
         step = self._step(seen.body)
         if step.fails:
             return _error(400, step.text)
         calls = [(f"call_{uuid.uuid4().hex[:12]}", *self._spell(*call)) for call in step.calls]
+        if is_gemini:
+            reply, hang = gemini.response(step, calls), [HANG] * step.hangs
+            return [wire.frame(reply), *hang] if ":stream" in path else hang or _json(reply)
         if path == "/v1/messages":
             return _anthropic(step, calls, seen.body.get("stream"))
         return _chat_stream(step, calls) if seen.body.get("stream") else _chat_whole(step, calls)

@@ -76,6 +76,12 @@ def _python_server(model, folder, api, path=""):
         "LANGGRAPH_CLI_NO_ANALYTICS": "1",
         "LANGGRAPH_NO_VERSION_CHECK": "true",
         "LANGSMITH_TRACING": "false",
+        "GOOGLE_GEMINI_BASE_URL": model.url.removesuffix("/v1"),
+        "GOOGLE_API_KEY": "none",
+        "GOOGLE_GENAI_USE_VERTEXAI": "false",
+        "OTEL_SDK_DISABLED": "true",
+        "AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true",
+        "ENABLE_INSTRUMENTATION": "false",
     }
     return rig
 
@@ -98,6 +104,18 @@ def agno(folder):
     return _ag_ui(folder, "agno", "agno_app")
 
 
+def google_adk(folder):
+    return _ag_ui(folder, "google-adk", "adk_app")
+
+
+def strands(folder):
+    return _ag_ui(folder, "strands", "strands_app")
+
+
+def agent_framework(folder):
+    return _ag_ui(folder, "agent-framework", "framework_app")
+
+
 def langgraph_agui(folder):
     return _ag_ui(folder, "langgraph", "langgraph_app")
 
@@ -106,7 +124,8 @@ def langgraph_agui(folder):
 def langgraph(folder):
     with running_model() as model:
         rig = _python_server(model, folder, "langgraph")
-        graphs = {name: f"graphs:served_{name}" for name in ("agent", "nested", "question")}
+        names = ("agent", "nested", "question", "per_call", "confirm", "paused", "summary")
+        graphs = {name: f"graphs:served_{name}" for name in names}
         config = {"dependencies": ["."], "graphs": graphs}
         (rig.cwd / "langgraph.json").write_text(json.dumps(config))
         rig.command = [str(installed("langgraph") / "bin/langgraph"), "dev", "--no-browser"]

@@ -5,6 +5,7 @@ import pytest
 from tests.support.chat import states
 
 ASKING = ["pydantic_ai", "agno", "langgraph", "langgraph_agui", "opencode", "claude_acp"]
+ASKING += ["google_adk", "strands", "agent_framework"]
 pytestmark = pytest.mark.parametrize("agent", ASKING, indirect=True)
 
 

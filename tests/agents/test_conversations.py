@@ -9,6 +9,7 @@ from tests.support.stores import rows
 from toolcards.store import schema
 
 SERVERS = ["hermes", "pydantic_ai", "agno", "langgraph", "langgraph_agui"]
+SERVERS += ["google_adk", "strands", "agent_framework"]
 every_agent = pytest.mark.parametrize("agent", [*SERVERS, "opencode", "claude_acp"], indirect=True)
 PIXEL = (
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42m"

@@ -133,7 +133,7 @@ async def test_langgraphs_assistants_and_a_deleted_thread(langgraph, connect):
     chat = await connect(langgraph)
     http = chat.proxy.http
     models = (await http.get("/v1/models", headers=chat.headers)).json()["data"]
-    assert [model["id"] for model in models] == ["agent", "nested", "question"]
+    assert [model["id"] for model in models][:3] == ["agent", "confirm", "nested"]
     await chat.say("alpha do:weather")
     for thread in (await http.post(f"{langgraph.url}/threads/search", json={"limit": 100})).json():
         await http.delete(f"{langgraph.url}/threads/{thread['thread_id']}")

@@ -2,7 +2,7 @@
 
 import tools
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, SummarizationMiddleware
 from langchain_core.messages import AIMessage
 from langchain_core.tools import ToolException, tool
 from langchain_openai import ChatOpenAI
@@ -61,5 +61,29 @@ def question(checkpointer=None):
     return StateGraph(MessagesState).add_node(ask).add_edge(START, "ask").compile(checkpointer)
 
 
+def per_call(checkpointer=None):
+    asking = HumanInTheLoopMiddleware({"send": True}, interrupt_mode="per_call")
+    own = [get_weather, tools.send]
+    return create_agent(model, own, middleware=[asking], checkpointer=checkpointer)
+
+
+def confirm(checkpointer=None):
+    """It takes any true value for yes, and asks for a boolean only if the user says "typed"."""
+
+    async def ask(state):
+        schema = {"type": "boolean"} if "typed" in state["messages"][-1].text else None
+        agreed = interrupt("Send it?", response_schema=schema)
+        return {"messages": [AIMessage(await tools.send("sam") if agreed else "Not sent.")]}
+
+    return StateGraph(MessagesState).add_node(ask).add_edge(START, "ask").compile(checkpointer)
+
+
+def summary(checkpointer=None):
+    brief = SummarizationMiddleware(model, trigger=("messages", 3), keep=("messages", 1))
+    return create_agent(model, [get_weather], middleware=[brief], checkpointer=checkpointer)
+
+
 # The server brings its own checkpointer.
+served_per_call, served_confirm, served_summary = per_call(), confirm(), summary()
+served_paused = create_agent(model, [tools.send], interrupt_before=["tools"])
 served_agent, served_nested, served_question = agent(), nested(), question()

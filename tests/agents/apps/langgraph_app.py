@@ -16,5 +16,8 @@ def serve(path, build, **options):
 serve("/agui", graphs.agent)
 serve("/nested", graphs.nested)
 serve("/question", graphs.question)
+serve("/per_call", graphs.per_call)
+serve("/confirm", graphs.confirm)
+serve("/summary", graphs.summary)
 # By default the adapter tells of an interrupt only in a CUSTOM event.
 serve("/outcome", graphs.agent, emit_interrupt_outcome=True)
