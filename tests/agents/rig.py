@@ -98,6 +98,9 @@ class Server(Rig):
             self.stop()
             raise
 
+    def send_signal(self, number):
+        os.killpg(self._process.pid, number)
+
     def stop(self):
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)

@@ -125,7 +125,7 @@ def _ask(action: Json, decisions: Any = None) -> Ask:
 
 
 def as_block(value: Any) -> str:
-    return fenced_block(json.dumps(value, indent=2, ensure_ascii=False))
+    return fenced_block(json.dumps(value, indent=2, ensure_ascii=False)).rstrip()
 
 
 def is_approval(interrupt: Json) -> bool:
