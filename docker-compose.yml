@@ -14,6 +14,7 @@ x-settings: &settings
   TOOLCARDS_HISTORY: ${TOOLCARDS_HISTORY:-}
   TOOLCARDS_CLIENT_KEYS: ${TOOLCARDS_CLIENT_KEYS:-}
   TOOLCARDS_ADMIN_TOKEN: ${TOOLCARDS_ADMIN_TOKEN:-}
+  TOOLCARDS_USER_JWT_SECRET: ${TOOLCARDS_USER_JWT_SECRET:-}
   TOOLCARDS_LOG_FORMAT: ${TOOLCARDS_LOG_FORMAT:-}
   # Without a list, a web page could reach the published port under a name of its own.
   TOOLCARDS_ALLOWED_HOSTS: toolcards,balancer,${TOOLCARDS_ALLOWED_HOSTS:-localhost}
@@ -92,6 +93,9 @@ services:
       OPENAI_API_CONFIGS: >-
         {"0": {"headers": {"X-OpenWebUI-Chat-Id": "{{CHAT_ID}}",
         "X-OpenWebUI-User-Id": "{{USER_ID}}", "X-OpenWebUI-Task": "{{TASK}}"}}}
+      # With a secret, it signs its users' ids.
+      ENABLE_FORWARD_USER_INFO_HEADERS: ${TOOLCARDS_USER_JWT_SECRET:+true}
+      FORWARD_USER_INFO_HEADER_JWT_SECRET: ${TOOLCARDS_USER_JWT_SECRET:-}
       ENABLE_OLLAMA_API: "false"
       # It makes the key that signs logins once, by default outside its volume.
       WEBUI_SECRET_KEY_FILE: /app/backend/data/.webui_secret_key

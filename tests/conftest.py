@@ -1,14 +1,16 @@
 import os
 import shutil
 import sys
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, chdir
+from unittest.mock import patch
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.backend import Backend
-from tests.support.proxy import in_process
+from tests.support.proxy import clean_environ, in_process
 from tests.support.stores import postgres_database
+from toolcards.cli import main
 from toolcards.store.database import open_engine
 
 # Container images often turn bytecode off. Every process would then compile for seconds.
@@ -23,6 +25,25 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def run(capfd, tmp_path):
+    """Runs a command in this process, and gives its exit status, output and errors."""
+
+    def run(*args, environ=None):
+        capfd.readouterr()
+        with (
+            patch.dict(os.environ, clean_environ(**(environ or {})), clear=True),
+            patch.object(sys, "argv", ["toolcards", *map(str, args)]),
+            chdir(tmp_path),
+            pytest.raises(SystemExit) as exited,
+        ):
+            main()
+        sys.stdout.flush()
+        return (exited.value.code or 0, *capfd.readouterr())
+
+    return run
 
 
 @pytest.fixture

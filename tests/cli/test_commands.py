@@ -3,7 +3,6 @@
 import asyncio
 import json
 import socket
-import sys
 
 import pytest
 
@@ -11,23 +10,9 @@ from tests.support import wire
 from tests.support.proxy import as_process
 from tests.support.stores import rows, sql
 from tests.support.wire import RECORDINGS, Stream, done, pick
-from toolcards.cli import main
 from toolcards.demo.backend import demo_backend, recordings
 from toolcards.process.serve import Server, address_of, bind
 from toolcards.store import schema
-
-
-@pytest.fixture
-def run(monkeypatch, capfd):
-    def run(*args):
-        capfd.readouterr()
-        monkeypatch.setattr(sys, "argv", ["toolcards", *map(str, args)])
-        with pytest.raises(SystemExit) as exited:
-            main()
-        sys.stdout.flush()
-        return (exited.value.code or 0, *capfd.readouterr())
-
-    return run
 
 
 @pytest.fixture

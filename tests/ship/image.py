@@ -21,10 +21,14 @@ def instructions(name):
 
 
 def environment(service, variables):
-    """A compose service's environment, with `${NAME:-default}` filled in."""
+    """A compose service's environment, with `${NAME:-default}` and `${NAME:+set}` filled in."""
     given = COMPOSE["services"][service]["environment"]
-    filled = lambda match: variables.get(match[1]) or match[2]  # noqa: E731
-    return {name: re.sub(r"\$\{(\w+):-(.*?)\}", filled, value) for name, value in given.items()}
+
+    def filled(match):
+        value = variables.get(match[1], "")
+        return (value or match[3]) if match[2] == "-" else (value and match[3])
+
+    return {name: re.sub(r"\$\{(\w+):([-+])(.*?)\}", filled, text) for name, text in given.items()}
 
 
 class Image:

@@ -145,10 +145,9 @@ async def test_a_running_proxy_is_told_from_another_program(doctor, proxy, backe
 
 def test_listening_off_loopback_without_keys_is_warned_of():
     config = Config(host="0.0.0.0")
-    callers, viewer = (finding.text for finding in _exposure(config, Keys()))
+    (callers,) = (finding.text for finding in _exposure(config, Keys()))
     assert "TOOLCARDS_CLIENT_KEYS" in callers
-    assert "TOOLCARDS_ADMIN_TOKEN" in viewer
-    assert list(_exposure(config, Keys(clients=("a",), admin="b"))) == []
+    assert list(_exposure(config, Keys(clients=("a",)))) == []
 
 
 @pytest.mark.postgres

@@ -12,13 +12,25 @@ import msgspec
 from tests.support.wire import Stream, user
 from toolcards.config.keys import read_keys
 from toolcards.config.model import Config
+from toolcards.process.admin_token import with_admin_token
 from toolcards.process.serve import Stop, address_of, bind, serve
 
 COMMAND = [sys.executable, "-m", "toolcards"]
+# A test's proxy has this admin token unless it names another. With "", the proxy makes its own.
+ADMIN_TOKEN = "Z-admin-token-of-the-tests"
+_ADMIN = {"TOOLCARDS_ADMIN_TOKEN": ADMIN_TOKEN}
 
 
 def clean_environ(**more):
-    return {**{k: v for k, v in os.environ.items() if not k.startswith("TOOLCARDS_")}, **more}
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("TOOLCARDS_")}
+    return {**inherited, **_ADMIN, **more}
+
+
+def _as_admin(request):
+    has_key = "authorization" in request.headers or "x-api-key" in request.headers
+    if request.url.path.startswith("/api/") and not has_key:
+        request.headers["authorization"] = f"Bearer {ADMIN_TOKEN}"
+    return request
 
 
 async def until(condition, seconds=20):
@@ -32,9 +44,13 @@ async def until(condition, seconds=20):
 
 
 class Client:
+    """It sends ADMIN_TOKEN to /api, unless a request has a key of its own or `auth=None`."""
+
     def __init__(self, url):
         self.url = url
-        self.http = httpx.AsyncClient(base_url=url, timeout=60, trust_env=False, verify=False)
+        self.http = httpx.AsyncClient(
+            base_url=url, timeout=60, trust_env=False, verify=False, auth=_as_admin
+        )
 
     def request(self, messages="Hi", base="/v1", headers=None, **body):
         messages = [user(messages)] if isinstance(messages, str) else messages
@@ -96,8 +112,8 @@ class Live:
 async def in_process(settings, environ=None):
     """`settings` has the config file's shape. The client's `stop()` does what SIGTERM does."""
     config = msgspec.convert(settings, Config)
-    keys = read_keys(config, environ or {})
-    listener, stop, ready = bind("127.0.0.1", 0), Stop(), asyncio.Event()
+    keys = with_admin_token(config, read_keys(config, {**_ADMIN, **(environ or {})}))
+    listener, stop, ready = bind("127.0.0.1", settings.get("port", 0)), Stop(), asyncio.Event()
     client = Client(address_of(listener))
     client.store, client.stop = config.store, stop.ask
     client.serving = asyncio.create_task(serve(config, keys, listener, stop, ready.set))

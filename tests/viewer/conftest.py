@@ -6,6 +6,7 @@ from playwright.async_api import async_playwright, expect
 
 from tests.support.browser import chromium
 from tests.viewer import agent
+from tests.viewer.support import sign_in
 
 PATIENCE_MS = 30_000
 
@@ -28,14 +29,22 @@ def launch_agent(launch, backend):
 
 
 @pytest.fixture
-async def page():
+async def stranger():
     """A browser page. An uncaught error or a breach of the content policy fails the test."""
     expect.set_options(timeout=PATIENCE_MS)
     path = os.environ.get("TEST_FIREFOX")
     async with firefox(path) if path else chromium() as browser:
-        opened = await browser.new_page(viewport={"width": 1400, "height": 900})
+        context = await browser.new_context(viewport={"width": 1400, "height": 900})
+        opened = await context.new_page()
         faults = []
         opened.on("pageerror", lambda error: faults.append(str(error)))
         opened.on("console", lambda said: "Policy" in said.text and faults.append(said.text))
         yield opened
     assert not faults
+
+
+@pytest.fixture
+async def page(stranger):
+    """A page whose every tab is signed in."""
+    await sign_in(stranger.context)
+    return stranger

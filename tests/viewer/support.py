@@ -5,12 +5,18 @@ import json
 import secrets
 from contextlib import asynccontextmanager, suppress
 
+from tests.support.proxy import ADMIN_TOKEN
 from toolcards.model.cards import ID_PREFIX, Card, call_text
 from toolcards.store import writes
 from toolcards.store.database import open_engine
 from toolcards.store.rows import CardRow, ReplyRow
 
 ADMIN = {"TOOLCARDS_ADMIN_TOKEN": "open-sesame"}
+
+
+async def sign_in(context):
+    keep = f"sessionStorage.setItem('toolcards-admin-token', '{ADMIN_TOKEN}')"
+    await context.add_init_script(f"if (location.protocol === 'http:') {keep}")
 
 
 def tool(name, arguments=None, result=None, status="success", call_id=None, **more):

@@ -1,8 +1,16 @@
+import asyncio
+import os
 import re
+from subprocess import PIPE
 
+import pytest
+
+from tests.support.proxy import COMMAND, Client, clean_environ
 from tests.viewer.support import ADMIN
+from toolcards.config.model import ConfigError
 from toolcards.viewer.api import Api
 
+NO_TOKEN = {"TOOLCARDS_ADMIN_TOKEN": ""}
 PAGES = ["/", "/static/main.js"]
 
 
@@ -16,7 +24,7 @@ async def statuses(proxy, paths, headers=None):
     found = set()
     for path in paths:
         method = "POST" if path.endswith("/answer") else "GET"
-        async with proxy.http.stream(method, path, headers=headers) as response:
+        async with proxy.http.stream(method, path, headers=headers, auth=None) as response:
             found.add(response.status_code)
     return found
 
@@ -31,14 +39,59 @@ async def test_with_a_token_set_every_api_route_needs_it(launch):
     assert await statuses(proxy, ["/api/cards", "/api/feed"], right) == {200}
 
 
-async def test_off_loopback_it_is_off_without_a_token(launch):
-    everything = [*PAGES, "/api/cards", *api_paths()]
+@pytest.mark.parametrize("host", ["127.0.0.1", "0.0.0.0"])
+async def test_with_none_set_it_makes_one_and_keeps_it(launch, tmp_path, host):
     # The test server listens on loopback whatever the config says.
-    assert await statuses(await launch(host="0.0.0.0"), everything) == {404}
-    assert await statuses(await launch(), everything, {"x-forwarded-for": "192.0.2.1"}) == {404}
-    with_token = await launch(host="0.0.0.0", environ=ADMIN)
-    assert await statuses(with_token, PAGES) == {200}
-    assert await statuses(with_token, api_paths()) == {401}
+    settings = {"host": host, "environ": {**NO_TOKEN, "TOOLCARDS_CLIENT_KEYS": "client"}}
+    proxy = await launch(**settings)
+    assert await statuses(proxy, PAGES) == {200}
+    for headers in ({}, {"authorization": "Bearer client"}, {"x-api-key": ""}):
+        assert await statuses(proxy, api_paths(), headers) == {401}
+    kept = tmp_path / "store.db-admin-token"
+    assert kept.stat().st_mode & 0o777 == 0o600
+    right = {"authorization": f"Bearer {kept.read_text().strip()}"}
+    assert await statuses(proxy, ["/api/cards"], right) == {200}
+    assert await statuses(await launch(**settings), ["/api/cards"], right) == {200}
+    elsewhere = await launch(**settings, admin_token_file=str(tmp_path / "other"))
+    assert await statuses(elsewhere, ["/api/cards"], right) == {401}
+
+
+@pytest.mark.parametrize(
+    ("text", "mode", "says"), [("known", 0o644, "Other users can"), ("\n", 0o600, "does not hold")]
+)
+async def test_a_token_file_that_guards_nothing_is_refused(launch, tmp_path, text, mode, says):
+    kept = tmp_path / "store.db-admin-token"
+    kept.write_text(text)
+    kept.chmod(mode)
+    with pytest.raises(ConfigError, match=says):
+        await launch(environ=NO_TOKEN)
+
+
+@pytest.mark.parametrize("on_terminal", [True, False])
+async def test_only_a_terminal_is_shown_the_link(backend, tmp_path, run, on_terminal):
+    flags = "--upstream", backend.url, "--port", "0", "--store", str(tmp_path / "s.db")
+    reading, writing = os.openpty() if on_terminal else os.pipe()
+    process = await asyncio.create_subprocess_exec(
+        *COMMAND, "serve", *flags, env=clean_environ(**NO_TOKEN), stdout=writing, stderr=PIPE
+    )
+    try:
+        log = (await process.stderr.readline()).decode()
+        address = re.search(r"http://[\d.]+:\d+", log)[0]
+        token = run("token", *flags, environ=NO_TOKEN)[1].strip()
+        async with Client(address).http as http:
+            assert (await http.get("/api/cards", auth=None)).status_code == 401
+            assert (await http.get("/api/cards", headers={"x-api-key": token})).status_code == 200
+            assert (await http.get(f"/{token}")).status_code == 404
+    finally:
+        process.terminate()
+        log += (await process.communicate())[1].decode()
+    os.write(writing, b".")
+    shown = os.read(reading, 4096).decode()
+    os.close(reading)
+    os.close(writing)
+    assert (f"{address}/#token={token}" in shown, token in shown) == (on_terminal, on_terminal)
+    assert ("path=/[key]" in log, token in log) == (True, False)
+    assert ("`toolcards token` prints it" in log) != on_terminal
 
 
 async def test_another_origin_gets_nothing_even_if_it_may_chat(launch):

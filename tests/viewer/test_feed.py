@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from tests.support import wire
 from tests.support.backend import HANG
-from tests.support.proxy import until
+from tests.support.proxy import ADMIN_TOKEN, until
 from tests.viewer.support import tool, watching, within, words
 
 
@@ -60,7 +60,8 @@ async def test_a_call_that_the_client_ran_ends_with_its_next_request(proxy, back
 async def test_a_watcher_that_reads_nothing_holds_up_no_chat(proxy, backend):
     address = urlsplit(proxy.url)
     reader, writer = await asyncio.open_connection(address.hostname, address.port)
-    writer.write(b"GET /api/feed?conversation=c HTTP/1.1\r\nhost: localhost\r\n\r\n")
+    head = "GET /api/feed?conversation=c HTTP/1.1\r\nhost: localhost\r\n"
+    writer.write(f"{head}x-api-key: {ADMIN_TOKEN}\r\n\r\n".encode())
     await reader.readuntil(b"changed")
     writer.transport.pause_reading()
     async with watching(proxy) as feed:

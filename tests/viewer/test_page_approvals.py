@@ -138,7 +138,7 @@ async def test_a_typed_answer_counts_and_any_other_message_refuses(page, box, ba
 async def test_the_box_goes_on_in_its_session_after_the_admins_answer(page, box, backend, where):
     await say(page, "run ls; pwd")
     await ended(page, 1)
-    tab = page if where == "after a reload" else await page.context.browser.new_page()
+    tab = page if where == "after a reload" else await page.context.new_page()
     await (page.reload() if tab is page else tab.goto(page.url))
     for at in range(2):
         await button(tab, "Allow", at).click()

@@ -149,7 +149,8 @@ async def test_a_cut_prompt_is_marked_and_a_missing_request_is_explained(page, p
     await expect(old).to_contain_text("Requests are never stored.")
 
 
-async def test_no_control_at_the_top_covers_another_at_any_width(page, launch):
+async def test_no_control_at_the_top_covers_another_at_any_width(stranger, launch):
+    page = stranger
     proxy = await launch(environ=ADMIN)
     await page.goto(f"{proxy.url}/#state=error&pane=side")
     await page.get_by_label("Token", exact=True).fill("open-sesame")

@@ -9,6 +9,7 @@ from playwright.async_api import expect
 
 from tests.support import wire
 from tests.support.backend import HANG, Head
+from tests.support.proxy import ADMIN_TOKEN
 from tests.viewer.support import ADMIN, say, tool, within
 
 pytestmark = pytest.mark.browser
@@ -56,7 +57,8 @@ async def test_streamed_markdown_leaves_its_finished_blocks_alone(page, proxy, b
     assert kept == [True, True, True, False]
 
 
-async def test_signing_out_forgets_the_token_and_what_was_shown(page, launch):
+async def test_signing_out_forgets_the_token_and_what_was_shown(stranger, launch):
+    page = stranger
     proxy = await launch(environ=ADMIN)
     await proxy.chat("Private")
     await page.goto(proxy.url)
@@ -71,6 +73,30 @@ async def test_signing_out_forgets_the_token_and_what_was_shown(page, launch):
     await expect(page.get_by_role("dialog", name="Admin token")).to_be_visible()
     await expect(page.locator("body")).not_to_contain_text("Private")
     assert await page.evaluate("sessionStorage.length") == 0
+
+
+async def test_the_link_signs_in_and_leaves_no_token_in_the_address(stranger, proxy):
+    await proxy.chat("Private")
+    for _ in ("a new tab", "a tab that asks for the token"):
+        await stranger.goto(f"{proxy.url}/#token={ADMIN_TOKEN}")
+        await expect(stranger.locator("#title")).to_have_text("Private")
+        assert ADMIN_TOKEN not in stranger.url
+        async with stranger.expect_event("load"):
+            await stranger.get_by_role("button", name="Sign out").click()
+        await expect(stranger.get_by_role("dialog", name="Admin token")).to_be_visible()
+
+
+async def test_the_page_is_cleared_when_the_token_changes(stranger, launch):
+    proxy = await launch()
+    await proxy.chat("Private")
+    await stranger.goto(f"{proxy.url}/#token={ADMIN_TOKEN}")
+    await expect(stranger.locator("#title")).to_have_text("Private")
+    proxy.stop()
+    await proxy.serving
+    await launch(environ=ADMIN, port=urlsplit(proxy.url).port)
+    await expect(stranger.get_by_role("dialog", name="Admin token")).to_be_visible()
+    await expect(stranger.locator("body")).not_to_contain_text("Private")
+    assert await stranger.evaluate("sessionStorage.length") == 0
 
 
 async def test_the_chat_box_keeps_a_history_and_a_refusal_can_be_traced(page, proxy, backend):
@@ -100,7 +126,8 @@ async def test_stop_interrupts_the_running_call(page, proxy, backend):
     assert len(backend.requests) == 1
 
 
-async def test_the_token_and_the_key_are_asked_for_and_go_only_where_they_belong(page, launch):
+async def test_the_token_and_the_key_are_asked_for_and_go_only_where_they_belong(stranger, launch):
+    page = stranger
     proxy = await launch(environ={**ADMIN, "TOOLCARDS_CLIENT_KEYS": "client-key"})
     seen = []
     page.on("request", lambda sent: seen.append((sent.url, sent.headers.get("authorization", ""))))
@@ -127,7 +154,9 @@ async def test_it_works_under_a_prefix_and_catches_up_after_a_restart(page, laun
 
     async def forward(request):
         address = replicas[-1].url + request.raw_path.removeprefix("/tools")
-        async with session.get(address) as answer:
+        async with session.get(
+            address, headers={"authorization": request.headers.get("authorization", "")}
+        ) as answer:
             response = web.StreamResponse(status=answer.status)
             response.content_type = answer.content_type
             await response.prepare(request)

@@ -8,7 +8,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support import wire
-from tests.viewer.support import attached, get, tool, within
+from tests.viewer.support import attached, get, sign_in, tool, within
 
 pytestmark = pytest.mark.browser
 
@@ -125,6 +125,7 @@ async def test_nothing_in_an_attachment_runs_as_script(page, proxy, backend):
     await proxy.chat()
     # The policy would hide a fault of the page's own, and does not go with a file that is opened.
     context = await page.context.browser.new_context(bypass_csp=True)
+    await sign_in(context)
     page = await context.new_page()
     await page.goto(proxy.url)
     await expect(page.locator(".files img")).to_have_js_property("naturalWidth", 600)

@@ -16,6 +16,7 @@ from toolcards.backends.dialer import Dialer, refused_by_proxy
 from toolcards.backends.pool import Pool, UnreachableError
 from toolcards.backends.release import ReleaseTimer
 from toolcards.backends.scrubber import Scrubber
+from toolcards.config.keys import Keys
 from toolcards.model.caller import Caller
 from toolcards.model.events import ErrorResponse, Failure
 from toolcards.model.limits import Limits
@@ -29,7 +30,6 @@ SANDBOX = {"content-security-policy": "sandbox"}
 _FORWARDED = ("traceparent", "tracestate", "user-agent")
 # These name something of the key's owner, so they go only with the caller's own key.
 _ACCOUNT_HEADERS = ("openai-organization", "openai-project", "x-hermes-session-id")
-_SECRET_PARAMETER = re.compile(r"key|token|secret|sig|code", re.IGNORECASE)
 _RETURNED = re.compile(
     r"retry-after(-ms)?|x-should-retry|request-id|www-authenticate|(x|anthropic)-ratelimit-.*"
     r"|x-(\w+-)?session-id"
@@ -49,14 +49,13 @@ class HttpBackend(Backend):
         self,
         settings: Upstream,
         api: HttpApi,
-        key: str,
+        keys: Keys,
         limits: Limits,
         client: aiohttp.ClientSession,
-        proxy: str = "",
     ) -> None:
         self._base = base = URL(settings.url)
-        in_url = [value for name, value in base.query.items() if _SECRET_PARAMETER.search(name)]
-        scrubber = Scrubber([key, *in_url], [base.raw_query_string, *base.query.values()])
+        key, proxy = keys.upstreams.get(settings.name, ""), keys.proxies.get(settings.name, "")
+        scrubber = Scrubber(keys.secrets, [base.raw_query_string, *base.query.values()])
         super().__init__(settings, api, scrubber)
         self._key = key
         self._session_header = settings.session_header.lower()
@@ -165,7 +164,7 @@ class HttpBackend(Backend):
                 kept["x-upstream-request-id"] = value
             elif name == self._session_header or _RETURNED.fullmatch(name):
                 kept[name] = value
-        return kept
+        return self.scrubber.headers(kept)
 
     def unreachable(self, error: BaseException | None) -> str:
         """Says what went wrong without the URL, whose query may hold a secret."""
@@ -229,26 +228,29 @@ class HttpBackend(Backend):
             return invalid(f"a redirect ({status}), which is not followed. Check its URL")
         sink.accepted(self.returned(connection.headers))
         decoder.read_headers(connection.headers)
-        send, feed, scrubber = sink.send, decoder.feed, self.scrubber.stream()
+        scrubber = self.scrubber.stream(self._limits.frame_bytes)
+        send, feed, scrub = sink.send, decoder.feed, scrubber.feed
         timer = ReleaseTimer(decoder, sink)
 
         def take(data: bytes) -> bool:
-            flowing = send(feed(scrubber.feed(data) if scrubber else data))
+            flowing = send(feed(scrub(data)))
             if decoder.holding:
                 timer.restart()
             return flowing
 
         paused = not send(decoder.open(kind))
-        while not decoder.ended:
-            if paused:
-                timer.stop()
-                await sink.drain()
-                timer.restart()
-            if not (paused := await connection.pump(take)):
-                decoder.body_ended = True
-                break
-        if scrubber and scrubber.held:
-            send(feed(scrubber.held))
+        try:
+            while not decoder.ended:
+                if paused:
+                    timer.stop()
+                    await sink.drain()
+                    timer.restart()
+                if not (paused := await connection.pump(take)):
+                    decoder.body_ended = True
+                    break
+        finally:
+            if not decoder.ended and (held := scrubber.finish()):
+                send(feed(held))
         return None
 
     async def _read_error(self, connection: Connection, kind: str, sink: Sink) -> Failure:

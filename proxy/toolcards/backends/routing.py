@@ -39,8 +39,7 @@ def new_backend(
     api = APIS[upstream.api]
     if not isinstance(api, HttpApi):
         return AgentBackend(upstream, api, config, keys)
-    key, proxy = keys.upstreams.get(upstream.name, ""), keys.proxies.get(upstream.name, "")
-    return HttpBackend(upstream, api, key, config.limits, client, proxy)
+    return HttpBackend(upstream, api, keys, config.limits, client)
 
 
 class Backends:

@@ -1,15 +1,18 @@
-"""Taking an upstream's secrets out of what it says."""
+"""Taking the proxy's secrets out of what an upstream says."""
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
 from msgspec.structs import replace
 
+from toolcards.backends.deltas import HELD_FROM, MARK, Deltas, unfinished
 from toolcards.model.events import Failure
 
-_MARK = b"[key]"
+_DATA = b"data:"
 # A shorter one is a placeholder, and would match ordinary words.
 _SHORTEST_IN_ERRORS = 6
 _SHORTEST_IN_REPLIES = 12
@@ -30,9 +33,29 @@ class Scrubber:
     def reply(self, said: bytes) -> bytes:
         return _without(self._in_replies, said)
 
-    def stream(self) -> "StreamScrubber | None":
-        """For a body that comes in pieces. None if there is nothing to take out of it."""
-        return StreamScrubber(self._in_replies) if self._in_replies else None
+    def headers(self, headers: Mapping[str, str]) -> dict[str, str]:
+        return {
+            name: self.reply(value.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+            for name, value in headers.items()
+        }
+
+    def stream(self, line_bytes: int) -> "StreamScrubber":
+        """For a body that comes in pieces. A frame's line is gathered up to `line_bytes`."""
+        return StreamScrubber(self._in_replies, self._signs, line_bytes)
+
+    def deltas(self) -> Deltas:
+        """For frames that come as whole lines, and have been through `reply`."""
+        return Deltas(self._in_replies)
+
+    @cached_property
+    def _signs(self) -> re.Pattern[bytes]:
+        """Finds a secret's first letters, or a JSON value that ends in fewer of them."""
+        patterns = set()
+        for secret in self._in_replies:
+            first, *rest = (re.escape(secret[at : at + 1]) for at in range(HELD_FROM))
+            nested = b"".join(b'(?:"(?!:)|' + letter for letter in rest)
+            patterns.add(first + nested + b")" * len(rest))
+        return re.compile(b"|".join(sorted(patterns)) or b"(?!)")
 
     def failure(self, failure: Failure) -> Failure:
         if response := failure.response:
@@ -50,20 +73,45 @@ class Scrubber:
 
 
 class StreamScrubber:
-    def __init__(self, secrets: list[bytes]) -> None:
-        # The end of the last piece, which may be the start of a secret.
-        self.held = b""
+    __slots__ = ("_deltas", "_line_bytes", "_rest", "_secrets", "_shows_sign")
+
+    def __init__(self, secrets: list[bytes], signs: re.Pattern[bytes], line_bytes: int) -> None:
         self._secrets = secrets
+        self._shows_sign = signs.search
+        self._line_bytes = line_bytes
+        self._deltas = Deltas(secrets)
+        # The start of a frame's line, or the end of other data that may be the start of a secret.
+        self._rest = bytearray()
 
     def feed(self, piece: bytes) -> bytes:
-        piece, self.held = _without(self._secrets, self.held + piece), b""
-        if piece.endswith(b"\n"):  # nearly every read of a stream
-            return piece
-        for at in range(max(0, len(piece) - len(self._secrets[0])), len(piece)):
-            if any(secret.startswith(piece[at:]) for secret in self._secrets):
-                piece, self.held = piece[:at], piece[at:]
-                break
-        return piece
+        if piece[-1:] == b"\n" and not (self._rest or self._deltas.open or self._shows_sign(piece)):
+            return piece  # nearly every read of a stream
+        rest, ends = self._rest, max(piece.rfind(b"\n"), piece.rfind(b"\r")) + 1
+        said = b""
+        if ends:
+            said = self._lines(bytes(rest) + piece[:ends])
+            rest.clear()
+        rest += piece[ends:]
+        in_stream = self._deltas.open or _DATA.startswith(rest[: len(_DATA)])
+        if in_stream and len(rest) <= self._line_bytes:
+            return said
+        other = _without(self._secrets, bytes(rest))
+        rest[:] = unfinished(self._secrets, other)
+        return b"".join((said, *self._deltas.release(), other[: len(other) - len(rest)]))
+
+    def finish(self) -> bytes:
+        """What is still held, now that no more will come."""
+        last, self._rest = bytes(self._rest), bytearray()
+        return self._lines(last) + b"".join(self._deltas.release())
+
+    def _lines(self, data: bytes) -> bytes:
+        deltas, said = self._deltas, []
+        if not (deltas.open or self._shows_sign(data)):
+            return data
+        for line in _without(self._secrets, data).splitlines(keepends=True):
+            is_frame = line.startswith(_DATA) and (deltas.open or self._shows_sign(line))
+            said += deltas.frame(line) if is_frame else deltas.other(line)
+        return b"".join(said)
 
 
 def _spellings(secrets: list[str], shortest: int) -> list[bytes]:
@@ -78,5 +126,5 @@ def _spellings(secrets: list[str], shortest: int) -> list[bytes]:
 
 def _without(secrets: list[bytes], said: bytes) -> bytes:
     for secret in secrets:
-        said = said.replace(secret, _MARK)
+        said = said.replace(secret, MARK)
     return said

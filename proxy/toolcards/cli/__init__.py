@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
-from toolcards.cli import cards, connect, demo, doctor, replay, serve
+from toolcards.cli import cards, connect, demo, doctor, replay, serve, token
 from toolcards.config.model import ConfigError
 from toolcards.store.database import StoreError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)
 app.command()(serve.serve)
+app.command(context_settings=token.ANY_FLAGS)(token.token)
 app.add_typer(connect.app, name="connect")
 app.command()(cards.cards)
 app.command()(cards.prune)

@@ -1,6 +1,7 @@
 """`toolcards demo`."""
 
 import asyncio
+import dataclasses
 import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,7 +9,10 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import replace
 
 from toolcards.cli import options
+from toolcards.cli.token import offer_sign_in
 from toolcards.config.keys import read_keys
+from toolcards.config.model import is_loopback
+from toolcards.process.admin_token import with_admin_token
 
 _WELCOME = """
 Toolcards is running, with a backend that replays recorded replies.
@@ -27,15 +31,21 @@ def demo(port: options.Port = None, host: options.Host = None, store: options.St
     """Run the proxy and its viewer on recorded replies. No backend or key is needed."""
     from toolcards.demo import approval, backend  # slow to import, and most commands do without
     from toolcards.process import serve as server
-    from toolcards.telemetry.logs import configure_logging
 
     given = options.settings(None, host=host, port=port, store=store)
-    configure_logging(given.log_format, given.log_level)
+    keys = read_keys(replace(given, upstreams=()), os.environ)
+    if is_loopback(given.host) and not (keys.admin or given.admin_token_file):
+        keys = dataclasses.replace(keys, viewer_is_open=True)
+    else:
+        keys = with_admin_token(given, keys)
+    server.start_logging(given, keys)
     listener, inner = server.bind(given.host, given.port), server.bind("127.0.0.1", 0)
 
     def ready() -> None:
         models = ", ".join((*backend.recordings(), approval.MODEL))
         print(_WELCOME.format(address=server.address_of(listener), models=models), flush=True)
+        if keys.admin:
+            offer_sign_in(server.address_of(listener), given, keys)
 
     async def main(scratch: str) -> None:
         settings = replace(
@@ -45,7 +55,6 @@ def demo(port: options.Port = None, host: options.Host = None, store: options.St
             default_model=backend.DEFAULT_MODEL,
             task_model=backend.TASK_MODEL,
         )
-        keys = read_keys(settings, os.environ)
         replayer = server.Server(backend.demo_backend())
         replaying = asyncio.create_task(replayer.serve([inner]))
         try:

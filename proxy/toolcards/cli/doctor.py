@@ -101,9 +101,6 @@ def _exposure(config: Config, keys: Keys) -> Iterator[Finding]:
     if not keys.clients:
         text = f"The proxy takes any caller. Set {config.client_keys_env}, unless the upstream does"
         yield Finding("warn", "keys", f"{text} the checking.")
-    if not keys.admin:
-        text = f"The viewer is off on {config.host}. Set {config.admin_token_env} to turn it on."
-        yield Finding("warn", "keys", text)
 
 
 def _store(location: str) -> Finding:

@@ -7,7 +7,9 @@ from typing import Annotated
 from typer import Option
 
 from toolcards.cli import options
+from toolcards.cli.token import offer_sign_in
 from toolcards.config.keys import read_keys
+from toolcards.process.admin_token import with_admin_token
 from toolcards.store.database import label
 
 Workers = Annotated[
@@ -32,7 +34,6 @@ def serve(
     """Run the proxy in front of a backend."""
     from toolcards.process import serve as server  # slow to import, and most commands do without
     from toolcards.process.workers import check_workers, supervise
-    from toolcards.telemetry.logs import configure_logging
 
     settings = options.settings_with_upstream(
         config,
@@ -49,7 +50,8 @@ def serve(
     )
     keys = read_keys(settings, os.environ)
     check_workers(settings)
-    configure_logging(settings.log_format, settings.log_level)
+    keys = with_admin_token(settings, keys)
+    server.start_logging(settings, keys)
     listener = server.bind(settings.host, settings.port)
 
     def ready() -> None:
@@ -59,6 +61,7 @@ def serve(
             ", ".join(upstream.name for upstream in settings.upstreams),
             label(settings.store),
         )
+        offer_sign_in(server.address_of(listener), settings, keys)
 
     async def main() -> None:
         stop = server.Stop.on_signals()

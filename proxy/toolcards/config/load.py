@@ -133,6 +133,8 @@ def _read_file(file: Path) -> Json:
         check_variable(values.get(key, ""), f"{file}: {key}")
     if (store := values.get("store")) and "://" not in store:
         values["store"] = str(file.parent / Path(store).expanduser())
+    if token_file := values.get("admin_token_file"):
+        values["admin_token_file"] = str(file.parent / Path(token_file).expanduser())
     return values
 
 

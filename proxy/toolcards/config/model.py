@@ -31,6 +31,11 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     retention_days: Annotated[float, Meta(gt=0)] | None = None
     client_keys_env: str = "TOOLCARDS_CLIENT_KEYS"
     admin_token_env: str = "TOOLCARDS_ADMIN_TOKEN"
+    admin_token_file: str = ""
+    user_jwt_header: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$")] = "X-OpenWebUI-User-Jwt"
+    user_jwks_url: str = ""
+    user_jwt_issuer: str = ""
+    user_jwt_audience: str = ""
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
     log_format: Literal["text", "json"] = "text"

@@ -10,7 +10,7 @@ from toolcards.model.messages import Answer, AnyMessage, Change
 # Headers that MindRoom takes for its session, and so must reach it unchanged.
 SESSION_HEADERS = ("x-session-id", "x-librechat-conversation-id")
 _CONVERSATION_HEADERS = (*SESSION_HEADERS, "x-conversation-id", "x-openwebui-chat-id")
-_USER_HEADERS = ("x-user-id", "x-librechat-user-id", "x-openwebui-user-id")
+USER_HEADERS = ("x-user-id", "x-librechat-user-id", "x-openwebui-user-id")
 _LONGEST_ID = 256
 # The official SDKs repeat a request that failed unless they are told not to.
 NO_RETRY = {"x-should-retry": "false"}
@@ -53,7 +53,7 @@ class Incoming:
         return checked_id("conversation", self._first(_CONVERSATION_HEADERS) or in_body)
 
     def user(self, in_body: str = "") -> str:
-        return self._first(_USER_HEADERS) or in_body
+        return self._first(USER_HEADERS) or in_body
 
     def _first(self, names: tuple[str, ...]) -> str:
         return next(filter(None, (filled(self.headers, name) for name in names)), "")

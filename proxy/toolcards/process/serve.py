@@ -7,6 +7,7 @@ import logging
 import signal
 import socket
 import sys
+import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, cast
@@ -15,6 +16,7 @@ import uvicorn
 from sse_starlette.sse import AppStatus
 from starlette.types import ASGIApp
 
+from toolcards.backends.scrubber import Scrubber
 from toolcards.config.keys import Keys
 from toolcards.config.model import Config, ConfigError
 from toolcards.process.app import open_app
@@ -22,6 +24,7 @@ from toolcards.process.descriptors import claim_descriptors
 from toolcards.process.heap import share_one_heap, trim_continually
 from toolcards.server.client_socket import ClientSocket, SocketRules
 from toolcards.server.services import Services
+from toolcards.telemetry.logs import configure_logging
 
 log = logging.getLogger("toolcards")
 
@@ -33,6 +36,10 @@ _CLOSING_POLL_SECONDS = 0.002
 _OBJECTS_PER_COLLECTION = 5000
 # While another thread works, a chunk waits this long for the interpreter after each system call.
 _THREAD_SWITCH_SECONDS = 0.001
+
+
+def start_logging(config: Config, keys: Keys) -> None:
+    configure_logging(config.log_format, config.log_level, Scrubber(keys.secrets).reply)
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -171,14 +178,18 @@ async def serve(
         await stop.asked.wait()
         trimming.cancel()
         # The port stays open meanwhile: replies that are under way still need the relay.
+        seconds = config.limits.drain_seconds
+        deadline = time.monotonic() + seconds
         if len(streams):
-            seconds = config.limits.drain_seconds
             log.info("Stopping. %d open streams have %g seconds to finish.", len(streams), seconds)
         if late := await streams.drain(lambda: stop.hurried):
             log.warning("Interrupted %d streams that did not finish in time.", late)
         AppStatus.should_exit = True
         server.stop()
         await serving
+        await app.services.store.wait_for_writes(
+            lambda: stop.hurried or time.monotonic() > deadline
+        )
 
 
 def run(main: Coroutine[Any, Any, None]) -> None:

@@ -21,9 +21,9 @@ from prometheus_client.multiprocess import mark_process_dead
 
 from toolcards.config.keys import read_keys
 from toolcards.config.model import Config, ConfigError
-from toolcards.process.serve import Stop, run, serve
+from toolcards.process.admin_token import with_admin_token
+from toolcards.process.serve import Stop, run, serve, start_logging
 from toolcards.store.database import StoreError, is_postgres, open_engine
-from toolcards.telemetry.logs import configure_logging
 from toolcards.telemetry.metrics import FOLDER_VARIABLE
 
 log = logging.getLogger("toolcards")
@@ -156,7 +156,8 @@ async def _work(listener: socket.socket) -> None:
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.asked.set))
     await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(orders), sys.stdin)
     config = msgspec.json.decode(await orders.readline(), type=Config)
-    configure_logging(config.log_format, config.log_level)
+    keys = with_admin_token(config, read_keys(config, os.environ))
+    start_logging(config, keys)
 
     async def obey() -> None:
         async for order in orders:
@@ -170,7 +171,7 @@ async def _work(listener: socket.socket) -> None:
 
     obeying = asyncio.create_task(obey())
     try:
-        await serve(config, read_keys(config, os.environ), listener, stop, ready)
+        await serve(config, keys, listener, stop, ready)
     finally:
         obeying.cancel()
 
@@ -178,6 +179,6 @@ async def _work(listener: socket.socket) -> None:
 if __name__ == "__main__":
     try:
         run(_work(socket.socket(fileno=int(sys.argv[1]))))
-    except StoreError as error:
+    except (ConfigError, StoreError) as error:
         log.error("%s", error)
         sys.exit(2)

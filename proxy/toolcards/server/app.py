@@ -84,24 +84,28 @@ class App:
         if path not in ("/healthz", "/readyz"):  # a probe names whatever address it has
             guard.check_source(http)
         if chat:
-            guard.check_client(http)
+            await guard.check_user(http)
             if method != "POST":
                 raise RequestError(405, "wrong_method", "Use POST here.", {"allow": "POST"})
             await (chat.count_tokens(http) if path == chat.view.count_path else chat(http))
         elif path in _PROBES:
             await _PROBES[path](self.services, http)
         elif base := next(filter(path.startswith, self._bases), None):
-            guard.check_client(http)
+            if method == "GET" and f"{path}/".startswith(f"{base}models/"):
+                guard.check_key(http)
+            else:
+                await guard.check_user(http)
             if path == f"{base}models" and method == "GET":
                 await list_models(self.services, http, self._bases[base].view, self._views)
             else:
                 route = http.scope["raw_path"].decode("latin-1").partition("/v1/")[2]
                 await pass_through(self.services, http, route)
         elif path in self._mounts:
-            guard.check_client(http)
+            guard.check_key(http)
             await _hand_over(http, self._mounts[path])
         elif _is_viewers(path):
-            (guard.check_admin if path.startswith("/api/") else guard.check_viewer)(http)
+            if path.startswith("/api/"):  # its pages hold no data
+                guard.check_admin(http)
             await _hand_over(http, self._viewer)
         else:
             bases = ", ".join(sorted((base.rstrip("/") for base in self._bases), key=len))

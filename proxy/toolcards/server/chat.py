@@ -6,6 +6,7 @@ from collections.abc import Awaitable
 from contextlib import closing, nullcontext
 from functools import partial
 
+from toolcards.jsontext import dumps
 from toolcards.model.events import End, Event, Start, TextDelta
 from toolcards.model.request import Incoming, Request
 from toolcards.model.session import Session
@@ -14,7 +15,7 @@ from toolcards.protocols.view import View
 from toolcards.runs.launch import launch
 from toolcards.runs.streams import CLIENT_LEFT, Stream
 from toolcards.runs.turn import LARGE_BODY, Turn, work_on
-from toolcards.server.http import Http, parse_body
+from toolcards.server.http import Http, parse_body, rename_user
 from toolcards.server.passthrough import forward
 from toolcards.server.response import Response
 from toolcards.server.services import Services
@@ -85,7 +86,9 @@ class ChatRoute:
 
         def load() -> Request:
             body = parse_body(raw, config.limits.json_depth)
-            incoming = Incoming(body, raw, http.headers, http.query, config.default_model)
+            user = http.caller.signed_user
+            sent = dumps(body) if user and rename_user(body, user) else raw
+            incoming = Incoming(body, sent, http.headers, http.query, config.default_model)
             return self.view.load_request(incoming)
 
         request = await work_on(raw, load)

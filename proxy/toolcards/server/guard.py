@@ -1,15 +1,18 @@
-"""Who may ask: hosts, browser origins, client keys and the admin token."""
+"""Who may ask: hosts, browser origins, client keys, signed users and the admin token."""
 
 from collections.abc import Iterable
 from hmac import compare_digest
 
 from toolcards.config.keys import Keys
 from toolcards.config.model import Config, is_loopback
-from toolcards.model.request import RequestError
+from toolcards.jsontext import string
+from toolcards.model.caller import KEY_HEADERS, Caller
+from toolcards.model.request import USER_HEADERS, RequestError
 from toolcards.server.http import Http
+from toolcards.server.users import CHALLENGE, UserTokens
 
-_CHALLENGE = {"www-authenticate": "Bearer"}
-_FORWARDED = ("forwarded", "x-forwarded-for", "x-real-ip")
+# With signed users these prove nothing, so no upstream is given them.
+_UNSIGNED = (*USER_HEADERS, "x-openwebui-user-email", "x-openwebui-user-role")
 
 
 def _hostname(host: str) -> str:
@@ -27,6 +30,8 @@ class Guard:
         self._keys = keys
         self._loopback = is_loopback(config.host)
         self._hosts = {*map(_hostname, config.allowed_hosts), "127.0.0.1", "localhost"}
+        signed = keys.user_secret or config.user_jwks_url
+        self._users = UserTokens(config, keys) if signed else None
 
     def check_source(self, http: Http) -> None:
         """Keep out web pages, which reach loopback by its address or by a rebound name."""
@@ -40,33 +45,43 @@ class Guard:
             message = "This Origin is not allowed. Add it to allowed_origins in the proxy's config."
             raise RequestError(403, "origin_not_allowed", message)
 
-    def check_client(self, http: Http) -> None:
-        if self._keys.clients and not _matches(http.caller.key, self._keys.clients):
-            message = "The proxy needs one of its client keys, as a bearer token or in x-api-key."
-            raise RequestError(401, "invalid_api_key", message, _CHALLENGE)
+    def check_key(self, http: Http) -> None:
+        """For what a client asks on no user's behalf, such as the list of models."""
+        if self._users:
+            self._take_user_token(http)
+        self._check_key(http)
 
-    def check_viewer(self, http: Http) -> None:
-        """The viewer's pages hold no data, so they are served wherever a token could be given."""
-        if not self._keys.admin and not self._is_local(http):
-            variable = self._config.admin_token_env
-            message = f"The viewer shows everybody's data, so here it is off. Set {variable}."
-            raise RequestError(404, "viewer_off", message)
+    async def check_user(self, http: Http) -> None:
+        """The client's key, and with signed users the token, whose `sub` is then the only user."""
+        token = self._take_user_token(http) if self._users else ""
+        self._check_key(http)
+        if self._users:
+            claims = await self._users.claims(token)
+            http.headers.update(dict.fromkeys(USER_HEADERS, claims["sub"]))
+            http.caller.signed_user, http.caller.signed_name = claims["sub"], string(claims, "name")
 
     def check_admin(self, http: Http) -> None:
-        self.check_viewer(http)
         if self._foreign_origin(http):
             raise RequestError(403, "origin_not_allowed", "Only the viewer itself may ask this.")
-        if self._keys.admin and not _matches(http.caller.key, [self._keys.admin]):
-            message = "This needs the admin token, as a bearer token."
-            raise RequestError(401, "invalid_admin_token", message, _CHALLENGE)
+        key = http.caller.key
+        if not (self._keys.viewer_is_open or (key and _matches(key, [self._keys.admin]))):
+            message = "This needs the admin token, as a bearer token. `toolcards token` prints it."
+            raise RequestError(401, "invalid_admin_token", message, CHALLENGE)
 
-    def _is_local(self, http: Http) -> bool:
-        """On loopback, and not reached through a reverse proxy."""
-        return (
-            self._loopback
-            and is_loopback(_hostname(http.headers.get("host", "")))
-            and not any(name in http.headers for name in _FORWARDED)
-        )
+    def _check_key(self, http: Http) -> None:
+        if self._keys.clients and not _matches(http.caller.key, self._keys.clients):
+            message = "The proxy needs one of its client keys, as a bearer token or in x-api-key."
+            raise RequestError(401, "invalid_api_key", message, CHALLENGE)
+
+    def _take_user_token(self, http: Http) -> str:
+        """It stays in the headers only for an upstream that names it in `forward_headers`."""
+        name = self._config.user_jwt_header.lower()
+        token = http.headers.get(name, "").rpartition(" ")[2]
+        for unsigned in _UNSIGNED:
+            http.headers.pop(unsigned, None)
+        if name in KEY_HEADERS and http.headers.pop(name, None):
+            http.caller = Caller(http.headers, http.id)  # or it would go upstream as the key
+        return "" if token.startswith("{{") else token
 
     def _foreign_origin(self, http: Http) -> str | None:
         origin = http.headers.get("origin", "").lower()

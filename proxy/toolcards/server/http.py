@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 
 from starlette.types import Receive, Scope, Send
 
-from toolcards.jsontext import Json, deeper_than, dumps, loads
+from toolcards.jsontext import Json, deeper_than, dumps, loads, member, string
 from toolcards.model.caller import Caller
 from toolcards.model.request import RequestError, bad_request
 from toolcards.server.client_socket import EXTENSION, ClientSocket
@@ -99,6 +99,15 @@ class Http:
 
     async def respond_json(self, status: int, value: Json, headers: Mapping[str, str] = {}) -> None:
         await self.respond(status, dumps(value), {**headers, "content-type": "application/json"})
+
+
+def rename_user(body: Json, user: str) -> bool:
+    """Put a signed user in place of any other that the body names, whom an upstream may trust."""
+    fields = (body, "user"), (body, "safety_identifier"), (member(body, "metadata"), "user_id")
+    others = [(table, name) for table, name in fields if string(table, name) not in ("", user)]
+    for table, name in others:
+        table[name] = user
+    return bool(others)
 
 
 def parse_body(raw: bytes, depth: int) -> Json:

@@ -91,18 +91,22 @@ async def forward(services: Services, http: Http, backend: Backend, outgoing: Ou
 
 
 async def _copy(
-    http: Http, stream: Stream, backend: HttpBackend, outgoing: Outgoing, error_bytes: int
+    http: Http, stream: Stream, backend: HttpBackend, outgoing: Outgoing, frame_bytes: int
 ) -> None:
     async with backend.request(outgoing, http.caller) as response:
         kept = {name: response.headers[name] for name in _RETURNED if name in response.headers}
-        returned = {**backend.returned(response.headers), **kept, **SANDBOX}
+        returned = {
+            **backend.returned(response.headers),
+            **backend.scrubber.headers(kept),
+            **SANDBOX,
+        }
         if not response.ok:
-            said = await read_some(response, error_bytes)
+            said = await read_some(response, frame_bytes)
             await http.respond(response.status, backend.scrubber.error(said), returned)
             return
         await http.start(response.status, returned)
-        scrubber = backend.scrubber.stream()
+        scrubber = backend.scrubber.stream(frame_bytes)
         async for data in response.content.iter_any():
-            stream.active, data = True, scrubber.feed(data) if scrubber else data
+            stream.active, data = True, scrubber.feed(data)
             await http.send({"type": "http.response.body", "body": data, "more_body": True})
-    await http.send({"type": "http.response.body", "body": scrubber.held if scrubber else b""})
+    await http.send({"type": "http.response.body", "body": scrubber.finish()})

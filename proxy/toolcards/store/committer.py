@@ -59,7 +59,7 @@ class Committer:
         try:
             self._transact(batch)
         except Exception as error:
-            if not _is_refusal(error, has_job=any(snapshot.job for snapshot in batch)):
+            if not is_refusal(error, has_job=any(snapshot.job for snapshot in batch)):
                 raise
             if len(batch) > 1:
                 return sum(self._commit([one]) for one in batch)
@@ -111,7 +111,7 @@ def _commits_of_others(connection: sa.Connection) -> object:
         return connection.exec_driver_sql("PRAGMA data_version").scalar()
 
 
-def _is_refusal(error: Exception, *, has_job: bool) -> bool:
+def is_refusal(error: Exception, *, has_job: bool) -> bool:
     """Whether a write itself is at fault, so that retrying it would hold up the others for good."""
     original = getattr(error, "orig", None)
     bad_statement = (

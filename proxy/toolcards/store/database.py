@@ -50,6 +50,13 @@ def sqlite_path(location: str) -> Path:
     return Path(path).expanduser().resolve()
 
 
+def local_path(location: str, name: str) -> Path:
+    """Where a file that goes with this store is kept: beside it, or in the user's data folder."""
+    if is_postgres(location):
+        return sqlite_path("").with_name(name)
+    return Path(f"{sqlite_path(location)}-{name}")
+
+
 def label(location: str) -> str:
     """The location as it may be shown."""
     if not is_postgres(location):

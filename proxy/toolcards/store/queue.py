@@ -30,6 +30,7 @@ _GATHER_SECONDS_PER_CARD = 0.0005
 _GATHER_SECONDS_PER_REPLY = 0.0025
 _LONGEST_GATHER_SECONDS = 0.5
 _RETRY_SECONDS = 0.5
+_LAST_TRY_SECONDS = 5.0
 _BATCH_WRITES = 256
 
 
@@ -37,6 +38,12 @@ def _gather_seconds(cards: int, open_replies: int) -> float:
     """How long a change to a reply with this many cards may wait for others to share its commit."""
     wanted = max(cards * _GATHER_SECONDS_PER_CARD, open_replies * _GATHER_SECONDS_PER_REPLY)
     return min(max(_GATHER_SECONDS, wanted), _LONGEST_GATHER_SECONDS)
+
+
+def _snapshot(write: Write) -> Snapshot:
+    reply = write.ended or (write.reply and write.reply())
+    cards = list(write.cards.values())
+    return Snapshot(write.reply_ids, reply, cards, bool(write.ended), write.job)
 
 
 class WriteQueue:
@@ -105,15 +112,19 @@ class WriteQueue:
         self._schedule()
         await done
 
+    def snapshots(self) -> list[Snapshot]:
+        """All that the store has not taken yet."""
+        return list(map(_snapshot, self.backlog))
+
     async def close(self) -> None:
         if self.problem and self._batch:
             self._watchdog.watch(self._commit_wait)
         self.problem = None  # one last try
-        await self.flush()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_TRY_SECONDS):
+                await self.flush()
         self._closed = True
         self._cancel_timer()
-        if self.backlog:
-            log.error("Stopping with %d writes that the store did not take.", len(self))
         self._committer.stop(wait=not self._batch)
 
     def _drop_excess(self) -> None:
@@ -153,11 +164,7 @@ class WriteQueue:
     def _start(self) -> None:
         self._cancel_timer()
         for write in islice(self.backlog, 1 if self._trial else _BATCH_WRITES):
-            reply = write.ended or (write.reply and write.reply())
-            cards = list(write.cards.values())
-            self._batch[write] = Snapshot(
-                write.reply_ids, reply, cards, bool(write.ended), write.job
-            )
+            self._batch[write] = _snapshot(write)
             write.taken, self._batch_number = True, write.number
         self._due = inf if len(self._batch) == len(self.backlog) else 0
         if self._batch:

@@ -22,12 +22,14 @@ from toolcards.store.file import StoreFile
 from toolcards.store.peers import FilePeers, Listener, Peers, PostgresPeers
 from toolcards.store.queue import WriteQueue
 from toolcards.store.rows import CardRow, ReplyRow
+from toolcards.store.spool import Spools
 from toolcards.store.watchdog import Wait, Watchdog
 
 log = logging.getLogger("toolcards.store")
 T = TypeVar("T")
 
 _SWEEP_SECONDS = 2.0
+_EXIT_POLL_SECONDS = 0.05
 _PRUNE_SECONDS = 3600.0
 _DAY = 86_400
 _QUEUE_BYTES = Limits().store_queue_bytes
@@ -47,6 +49,7 @@ class Store:
         self._watchdog = Watchdog(engine)
         committer = Committer(engine, self.peers, self.file)
         self.queue = WriteQueue(committer, self._watchdog, self._changed, queue_limit, queue_bytes)
+        self._spools = Spools(engine)
         self._listeners: set[Listener] = set()
         self._read_problem: str | None = None
         # Browsing has threads of its own, so that a slow search cannot hold up a chat.
@@ -128,6 +131,35 @@ class Store:
         size = sum(len(card.result or "") for card in cards)
         self.queue.submit(partial(writes.fill_results, finished=cards), reply_ids, size)
 
+    async def wait_for_writes(self, out_of_time: Callable[[], bool]) -> None:
+        """At exit, give a failing store time to return."""
+        if self.queue.problem and not out_of_time():
+            with suppress(StoreError):  # the last try reports it
+                await self._spool()  # first, since a service manager may not wait as long
+        while self.queue.problem and self._has_replies_queued() and not out_of_time():
+            await asyncio.sleep(_EXIT_POLL_SECONDS)
+
+    def _has_replies_queued(self) -> bool:
+        """The other writes are housekeeping, which is done again or expires."""
+        return any(write.reply_ids for write in self.queue.backlog)
+
+    async def _spool(self) -> None:
+        if not self._has_replies_queued():
+            self._spools.withdraw()
+            return
+        left = self.queue.snapshots()
+        path = await asyncio.to_thread(self._spools.keep, left)
+        log.warning("%d writes wait for the store, and are kept in %s.", len(left), path)
+
+    async def _commit_spools(self) -> None:
+        if self._spools.left:
+            try:
+                await asyncio.to_thread(self._spools.commit_left)
+            except (sa.exc.SQLAlchemyError, StoreError, OSError) as error:
+                log.debug("The store does not take what was kept on disk yet: %s", cause(error))
+            else:
+                self._changed(None)
+
     def _transact(self, work: Callable[[sa.Connection], T]) -> T:
         while True:
             was_committing = bool(self.queue.backlog)
@@ -181,6 +213,7 @@ class Store:
             await asyncio.sleep(_SWEEP_SECONDS)
             if self.file and self.file.is_gone() and not self.queue.backlog:
                 self.queue.submit(lambda _: None)  # the committer reopens the file before a write
+            await self._commit_spools()
             await self._sweep()
 
     async def _prune(self, before: float) -> None:
@@ -204,6 +237,7 @@ class Store:
     ) -> AsyncIterator["Store"]:
         store = cls(engine, queue_limit, queue_bytes)
         await store.peers.join(store._changed)
+        await store._commit_spools()
         await store._sweep()
         maintenance = asyncio.create_task(store._run_maintenance(retention_days))
         try:
@@ -213,8 +247,11 @@ class Store:
             with suppress(asyncio.CancelledError):
                 await maintenance
             await store.queue.close()
-            store._watchdog.close()
-            await store.peers.leave()
-            for threads in (store._chat_threads, store._browse_threads):
-                threads.shutdown(wait=not store.problem, cancel_futures=True)
-            engine.dispose()
+            try:
+                await store._spool()
+            finally:
+                store._watchdog.close()
+                await store.peers.leave()
+                for threads in (store._chat_threads, store._browse_threads):
+                    threads.shutdown(wait=not store.problem, cancel_futures=True)
+                engine.dispose()

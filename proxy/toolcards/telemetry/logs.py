@@ -4,6 +4,7 @@ import logging
 import re
 import sys
 import time
+from collections.abc import Callable
 
 from toolcards.jsontext import Json, dumps, timestamp
 
@@ -58,9 +59,22 @@ def _spell(value: object) -> str:
     return text if _BARE.fullmatch(text) else ascii(text)
 
 
-def configure_logging(log_format: str, level: str) -> None:
+class _Scrubbed(logging.Formatter):
+    """A traceback or a library's warning can quote anything."""
+
+    def __init__(self, inner: logging.Formatter, scrub: Callable[[bytes], bytes]) -> None:
+        super().__init__()
+        self._inner = inner
+        self._scrub = scrub
+
+    def format(self, record: logging.LogRecord) -> str:
+        return self._scrub(self._inner.format(record).encode(errors="backslashreplace")).decode()
+
+
+def configure_logging(log_format: str, level: str, scrub: Callable[[bytes], bytes]) -> None:
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
+    formatter = JsonFormatter() if log_format == "json" else TextFormatter()
+    handler.setFormatter(_Scrubbed(formatter, scrub))
     # Libraries stay at warnings, because some of them log whole messages below that.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)

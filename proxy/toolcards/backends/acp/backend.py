@@ -5,7 +5,7 @@ import os
 
 from toolcards.backends.acp.agent import Agent
 from toolcards.backends.acp.child import AgentError
-from toolcards.backends.acp.environment import agent_environment, proxy_secrets, secrets_in
+from toolcards.backends.acp.environment import agent_environment, secrets_in
 from toolcards.backends.acp.prompt import Prompt
 from toolcards.backends.backend import Backend, Listing, Sink
 from toolcards.backends.scrubber import Scrubber
@@ -24,7 +24,7 @@ _ABANDONED = Failure("upstream_error", "No answer came to a request for approval
 class AgentBackend(Backend):
     def __init__(self, settings: Upstream, api: Api, config: Config, keys: Keys) -> None:
         self._environment = agent_environment(settings, config, keys, os.environ)
-        secrets = [*proxy_secrets(config, keys), *secrets_in(self._environment)]
+        secrets = [*keys.secrets, *secrets_in(self._environment)]
         super().__init__(settings, api, Scrubber(secrets))
         self._limits = config.limits
         self._agent: Agent | None = None

@@ -50,6 +50,7 @@ class Child(asyncio.SubprocessProtocol):
         self._upstream = upstream
         self._line_bytes = line_bytes
         self._scrubber = scrubber
+        self._deltas = scrubber.deltas()
         self._on_message = on_message
         self._ids = count(1)
         self._pending: dict[int, asyncio.Future[Json]] = {}
@@ -145,7 +146,14 @@ class Child(asyncio.SubprocessProtocol):
             text = f"The agent {name} sent a line over limits.frame_bytes ({self._line_bytes})."
             self.end(Failure("frame_too_large", text))
             return
-        message = parse_frame(self._scrubber.reply(line)) or {}
+        lines = self._deltas.frame(self._scrubber.reply(line))
+        if b'"session/update"' not in line:  # the agent may be waiting for an answer to it
+            lines += self._deltas.release()
+        for scrubbed in lines:
+            self._take(scrubbed)
+
+    def _take(self, line: bytes) -> None:
+        name, message = self._upstream.name, parse_frame(line) or {}
         if string(message, "method"):
             self._on_message(message, len(line))
         elif "result" in message or "error" in message:

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Mapping
 
-from yarl import URL
-
 from toolcards.config.keys import Keys
 from toolcards.config.model import Config
 from toolcards.protocols.upstream import Upstream
@@ -14,18 +12,13 @@ _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)S?$", re.IGNORECASE)
 _SHORTEST_SOUGHT = 8
 
 
-def proxy_secrets(config: Config, keys: Keys) -> list[str]:
-    database = (config.store, URL(config.store).password) if "://" in config.store else ()
-    return list(filter(None, (*keys.clients, keys.admin, *keys.upstreams.values(), *database)))
-
-
 def agent_environment(
     upstream: Upstream, config: Config, keys: Keys, environ: Mapping[str, str]
 ) -> dict[str, str]:
     """The proxy's own, without its settings or any variable that holds one of its secrets."""
     named = {config.client_keys_env, config.admin_token_env, *(u.key_env for u in config.upstreams)}
     prefixes = ("TOOLCARDS_", "PG") if "://" in config.store else ("TOOLCARDS_",)
-    sought = [secret for secret in proxy_secrets(config, keys) if len(secret) >= _SHORTEST_SOUGHT]
+    sought = [secret for secret in keys.secrets if len(secret) >= _SHORTEST_SOUGHT]
     inherited = {
         name: value
         for name, value in environ.items()

@@ -4,8 +4,23 @@ import { $ } from "./dom.js";
 import { failure } from "./errors.js";
 
 const STORED = "toolcards-admin-token";
+
+/** The link that `serve` shows has the token in its fragment, which must not stay in the history. */
+function takeLink() {
+  const place = new URLSearchParams(location.hash.slice(1));
+  if (!place.has("token")) return false;
+  sessionStorage.setItem(STORED, place.get("token").replace(/[^ -~]/g, ""));
+  place.delete("token");
+  history.replaceState(null, "", `${location.pathname}${place.size ? `#${place}` : ""}`);
+  return true;
+}
+
+takeLink();
+addEventListener("hashchange", () => takeLink() && location.reload());
+
 let token = sessionStorage.getItem(STORED) ?? "";
 let asking = null;
+let hasData = false;
 
 function askForToken() {
   const dialog = $("#login");
@@ -25,14 +40,16 @@ function askForToken() {
   return asking;
 }
 
-$("#sign-out").hidden = !token;
 // Loading the page anew is what clears everything that it has shown.
-$("#sign-out").onclick = () => {
+function signOut() {
   for (const name of Object.keys(sessionStorage))
     if (name.startsWith("toolcards-")) sessionStorage.removeItem(name);
   history.replaceState(null, "", location.pathname);
   location.reload();
-};
+}
+
+$("#sign-out").hidden = !token;
+$("#sign-out").onclick = signOut;
 // Back can bring a page out of the browser's cache, with the token that it had.
 addEventListener("pageshow", ({ persisted }) => {
   if (persisted && token !== (sessionStorage.getItem(STORED) ?? "")) location.reload();
@@ -44,9 +61,12 @@ export async function request(route, parameters = {}, signal = undefined, method
     const sent = token;
     const headers = sent ? { authorization: `Bearer ${sent}` } : {};
     const response = await fetch(`api/${route}?${query}`, { method, headers, signal });
+    hasData ||= response.ok;
     if (response.ok) return response;
     if (response.status !== 401) throw await failure(response);
-    if (sent === token) await askForToken();
+    if (sent !== token) continue;
+    if (hasData) return new Promise(signOut); // the proxy's token has changed
+    await askForToken();
   }
 }
 
