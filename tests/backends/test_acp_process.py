@@ -4,7 +4,6 @@ import asyncio
 import json
 import shlex
 import signal
-import subprocess
 import sys
 
 import psutil
@@ -12,7 +11,7 @@ import pytest
 
 from tests.backends.conftest import SCRIPTED
 from tests.support.chat import KEY, Chat, states
-from tests.support.proxy import COMMAND, as_process, clean_environ, until
+from tests.support.proxy import as_process, until
 from tests.support.stores import rows
 from toolcards.store import schema
 
@@ -154,27 +153,15 @@ async def test_it_is_offered_no_files_and_a_request_chooses_nothing(agent, recei
         (["--upstream", "http://127.0.0.1:1"], {}, "Use --upstream or --agent, not both"),
     ],
 )
-def test_the_proxy_refuses_to_start(tmp_path, flags, environ, says):
-    command = [*COMMAND, "serve", "--port", "0", "--store", "s.db", "--agent", "x acp", *flags]
-    ran = subprocess.run(
-        command, cwd=tmp_path, env=clean_environ(**environ), capture_output=True, timeout=60
-    )
-    assert (ran.returncode != 0, says in ran.stderr.decode()) == (True, True)
+def test_the_proxy_refuses_to_start(run, flags, environ, says):
+    command = "serve", "--port", "0", "--store", "s.db", "--agent", "x acp", *flags
+    status, _, said = run(*command, environ=environ)
+    assert (status, says in said) == (2, True)
 
 
-def test_doctor_shakes_hands_and_starts_no_turn(tmp_path, received):
-    command = [
-        *COMMAND,
-        "doctor",
-        "--port",
-        "0",
-        "--store",
-        "s.db",
-        "--agent",
-        shlex.join(SCRIPTED),
-    ]
-    said = subprocess.check_output(
-        command, cwd=tmp_path, env=clean_environ(TOOLCARDS_CLIENT_KEYS=KEY)
-    )
-    assert f"starts, is Scripted 1.0, and works in {tmp_path}." in said.decode()
+def test_doctor_shakes_hands_and_starts_no_turn(run, tmp_path, received):
+    command = "doctor", "--port", "0", "--store", "s.db", "--agent", shlex.join(SCRIPTED)
+    status, said, _ = run(*command, environ={"TOOLCARDS_CLIENT_KEYS": KEY})
+    assert status == 0
+    assert f"starts, is Scripted 1.0, and works in {tmp_path}." in said
     assert (len(received("initialize")), received("session/new")) == (1, [])

@@ -1,14 +1,12 @@
 """What real agents were recorded to send, in every view."""
 
 import json
-import subprocess
 
 import pytest
 
 from tests.fidelity.views import WAYS
 from tests.support import pure
 from tests.support.chat import Chat, states
-from tests.support.proxy import COMMAND, clean_environ
 from tests.support.wire import DATA, pick
 from toolcards.model.events import End
 from toolcards.protocols.acp.decoder import TurnDecoder
@@ -117,8 +115,7 @@ def test_coding_agents(name, expected):
 @pytest.mark.parametrize(
     "file", [*(f"{name}.sse" for name in APIS), "opencode.jsonl", "claude.jsonl"]
 )
-def test_replay_reads_each_protocol(file):
-    printed = subprocess.check_output(
-        [*COMMAND, "replay", "--jsonl", RECORDED / file], env=clean_environ()
-    )
+def test_replay_reads_each_protocol(run, file):
+    status, printed, _ = run("replay", "--jsonl", RECORDED / file)
+    assert status == 0
     assert [json.loads(line)["state"] for line in printed.splitlines()] == ["success", "error"]
