@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from toolcards.runs.runs import Runs
 
 from tests.librechat.client import (
     RED,
@@ -22,7 +23,6 @@ from toolcards.clients.librechat import holdback
 from toolcards.model.cards import INTERRUPTED, REFUSED
 from toolcards.model.request import RequestError
 from toolcards.protocols.encoder import WAITING
-from toolcards.runs.approvals import Approvals
 
 PROMPT = "Reply **yes**, **always** or **no**."
 STARTED, FINISHED = frame({"type": "RUN_STARTED"}), frame({"type": "RUN_FINISHED"})
@@ -144,7 +144,7 @@ async def test_an_answer_that_could_not_be_recorded_may_be_retried(proxy, backen
     backend.send(STARTED, call("send"), ask("send"))
     history = [user("Hi"), assistant((await proxy.chat(**options("m1"))).text), user("yes")]
     with monkeypatch.context() as failing:
-        failing.setattr(Approvals, "accept", refuse)
+        failing.setattr(Runs, "answer", refuse)
         assert (await proxy.post(history, **options("m2"))).status_code == 503
     backend.send(STARTED, result("send", "Sent"), FINISHED)
     assert names_in(await proxy.chat(history, **options("m2"))) == ["send"]

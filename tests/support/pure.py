@@ -85,5 +85,6 @@ def outgoing(body, view="cards", session=None, **upstream):
     incoming = Incoming(body, json.dumps(body).encode(), {}, {"model": "m"})
     request, upstream = VIEWS[view].load_request(incoming), Upstream(url="", **upstream)
     api = APIS[upstream.api]
-    history = Rebuild(request, api.rules(upstream), "tenant").finish([], Limits())
+    rebuild = Rebuild(request, api.rules(upstream), "tenant")
+    history = rebuild.finish(rebuild.locate([]), Limits())
     return api.dump_request(request, history, upstream, session or Session())

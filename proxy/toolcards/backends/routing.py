@@ -54,6 +54,9 @@ class Backends:
     def default(self) -> Backend:
         return (self._open or self.all)[0]
 
+    def named(self, name: str) -> Backend | None:
+        return next((backend for backend in self.all if backend.settings.name == name), None)
+
     def _claimed(self, model: str) -> Backend | None:
         for backend in self.all:
             if any(fnmatchcase(model, pattern) for pattern in backend.settings.models):

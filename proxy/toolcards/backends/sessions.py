@@ -5,17 +5,15 @@ continued only from its newest reply, and anything else gets a new one. The turn
 numbered, and the store lets one reply take each number, whichever replica asks.
 """
 
-import asyncio
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 
 import sqlalchemy as sa
 
 from toolcards.backends.backend import Backend
-from toolcards.history.approvals import is_answer
-from toolcards.history.memory import Remembered, hash_of
-from toolcards.history.rebuild import History
+from toolcards.history.memory import Turn, hash_of
+from toolcards.jsontext import Json
+from toolcards.model.answers import read_answer
 from toolcards.model.caller import Caller
 from toolcards.model.request import NO_RETRY, SESSION_HEADERS, Request, RequestError, filled
 from toolcards.model.session import Session
@@ -26,7 +24,6 @@ from toolcards.store.rows import ReplyRow
 from toolcards.store.store import Store
 
 _SAFE_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
-_BUSY_POLL_SECONDS = 0.1
 # If it counted, a retry of it could allow the agent's next call.
 _ANSWER_ALONE = (
     "An answer to a request for approval counts only after the reply that asked. Nothing was run. "
@@ -38,19 +35,27 @@ class SessionChooser:
     """For one turn, whose row in the store is to be `reply`."""
 
     def __init__(
-        self, backend: Backend, caller: Caller, request: Request, history: History, reply: ReplyRow
+        self,
+        backend: Backend,
+        caller: Caller,
+        request: Request,
+        reply: ReplyRow,
+        last: Turn | None,
+        parent_handle: Json,
     ) -> None:
+        """`last` is the turn that it follows, if the user sees that just as it is stored."""
         upstream = backend.settings
-        # Whether a caller who sends only the new message has left a request for approval behind.
-        self.passes_question = False
+        # Whether the store may have been given the turn's row.
+        self.has_claimed = False
         self._reply = reply
-        self._prompt = history.prompt
+        self._parent_handle = parent_handle
+        self._is_answer = bool(request.messages and read_answer(request.messages[-1]))
         self._keeps_cut_turns = backend.api.keeps_cut_turns
-        self._last = _usable(history, reply, backend)
-        self._keeps_state = upstream.sessions or bool(history.decisions)
-        self._has_replies = bool(history.lineage)
-        self._is_named = bool(request.conversation)
-        self._joins = not (history.lineage or request.whole_chat)
+        self._last = last if last and self._can_go_on_from(last) else None
+        self._keeps_state = upstream.sessions
+        has_history = bool(reply.lineage or reply.parent)
+        self._is_new = not (request.conversation or has_history)
+        self._joins = not (has_history or request.whole_chat)
         self._headers: dict[str, str] = {}
         # The id of the conversation's first session. Empty if the proxy manages none.
         self._first = ""
@@ -64,78 +69,76 @@ class SessionChooser:
         if not any(filled(caller.headers, name) for name in callers_own):
             self._first = next(iter(self._headers.values()), "")
 
-    @property
-    def may_continue(self) -> bool:
-        """Whether the last reply is of this conversation, upstream and model."""
-        return bool(self._last and self._last.conversation == self._reply.conversation)
-
     def headers(self, session: Session) -> dict[str, str]:
         return dict.fromkeys(self._headers, session.id) if session.id else self._headers
 
-    async def choose(self, store: Store, cancelled: Callable[[], bool]) -> Session:
+    async def choose(
+        self,
+        store: Store,
+        refuse: Callable[[str], Awaitable[None]],
+        wait: Callable[[Awaitable[Session]], Awaitable[Session]],
+    ) -> Session:
+        """`refuse` ends a turn that waits for an answer. Raises StoreError."""
         if not self._first:
             return Session()
         if not self._keeps_state:
             return self.branch()
-        if not (self._is_named or self._has_replies):
+        if self._is_new:
             return Session(self._first)  # nobody else knows this conversation's id yet
-        with suppress(StoreError):
-            while not (store.problem or cancelled()):
-                if session := await store.run(self._join if self._joins else self._claim):
-                    return session
-                await asyncio.sleep(_BUSY_POLL_SECONDS)
-        return Session(self._first, "continued", turn=0) if self._joins else self.branch()
 
-    def branch(self, last: Remembered | None = None) -> Session:
+        async def take() -> Session | None:
+            if store.problem:
+                raise StoreError(store.problem)
+            self.has_claimed = True
+            taken = await store.run(self._join if self._joins else self._claim)
+            if not isinstance(taken, ReplyRow):
+                return taken
+            if taken.state == "waiting":
+                await refuse(taken.id)
+            return None
+
+        return await take() or await wait(store.until(take))
+
+    def branch(self, last: Turn | None = None) -> Session:
         """A new session, which is given the visible history or else starts from `last`."""
         name = f"{self._first}.{self._reply.id[-12:]}"
-        handle = last.handle if last else {}
-        return Session(name, "branched", handle, handle)
+        return Session(name, "branched", last.handle if last else {}, self._parent_handle)
+
+    def _can_go_on_from(self, last: Turn) -> bool:
+        was_cut = last.state in ("error", "interrupted")
+        is_whole = last.state == "done" or (was_cut and self._keeps_cut_turns)
+        return is_whole and last.is_from(self._reply.upstream, self._reply.model)
 
     def _claim(self, connection: sa.Connection) -> Session:
-        last, reply = self._last, self._reply
-        if last and self.may_continue:
-            # A reply of format 0001 names no upstream or session, and ran in the first one.
-            in_first = not last.upstream and sessions.newest_id(connection, reply) == last.id
-            session = Session(
-                last.session or self._first, "continued", last.handle, turn=last.session_turn + 1
-            )
-            if (last.session or in_first) and self._take(connection, session):
+        last, parent = self._last, self._parent_handle
+        if last and last.session and last.conversation == self._reply.conversation:
+            session = Session(last.session, "continued", last.handle, parent, last.session_turn + 1)
+            if self._take(connection, session):
                 return session
-        if not sessions.has_begun(connection, reply):
-            first = Session(self._first, "branched", last.handle) if last else Session(self._first)
+        if not sessions.has_begun(connection, self._reply):
+            first = Session(
+                self._first, "branched" if last else "new", last.handle if last else {}, parent
+            )
             if self._take(connection, first):
                 return first
         return self.branch(last)
 
-    def _join(self, connection: sa.Connection) -> Session | None:
-        """For a caller who sends only the new message. None while another turn is running."""
+    def _join(self, connection: sa.Connection) -> Session | ReplyRow | None:
+        """For a caller who sends only the new message. A row is a turn that is in the way."""
         session = Session(self._first)
         if newest := sessions.newest_turn(connection, self._reply):
-            if newest.state == "open":
-                return None
-            if newest.asked:
-                if is_answer(self._prompt):
-                    raise RequestError(409, "approval_elsewhere", _ANSWER_ALONE, NO_RETRY)
-                self.passes_question = True
-                if not self._keeps_cut_turns:  # that session takes nothing but the answer
-                    return self.branch()
-            handle, turn = newest.handle or {}, newest.session_turn + 1
-            session = Session(newest.session, "continued", handle, turn=turn)
+            if newest.state != "open" and newest.asked and self._is_answer:
+                raise RequestError(409, "approval_elsewhere", _ANSWER_ALONE, NO_RETRY)
+            if newest.state in ("open", "waiting"):
+                return newest
+            self._reply.parent, handle = newest.id, newest.handle or {}
+            if newest.asked and not self._keeps_cut_turns:  # its session takes only the answer
+                return self.branch()
+            session = Session(newest.session, "continued", handle, handle, newest.session_turn + 1)
         return session if self._take(connection, session) else None
 
     def _take(self, connection: sa.Connection, session: Session) -> bool:
         return sessions.take_turn(connection, self._reply.in_session(session))
-
-
-def _usable(history: History, reply: ReplyRow, backend: Backend) -> Remembered | None:
-    """The last visible reply, if this backend gave it and knows it as the user does."""
-    last = history.last
-    if not last or last.upstream not in ("", reply.upstream) or last.model != reply.model:
-        return None
-    ended = last.state == "done" and (history.decisions or not last.asked)
-    kept = ended or (last.state != "open" and backend.api.keeps_cut_turns)
-    return last if kept else None
 
 
 def _first_headers(

@@ -7,18 +7,21 @@ from msgspec.structs import replace
 from toolcards.history.edits import move_positions
 from toolcards.history.memory import KeptBlock
 from toolcards.model.cards import Card
-from toolcards.model.messages import Call, Opaque, Part, Text
+from toolcards.model.messages import Call, Opaque, Part, Result, Text
 
 
 def weave(
-    text: str, cards: Sequence[Card], blocks: Sequence[tuple[KeptBlock, Opaque]] = ()
+    text: str,
+    cards: Sequence[Card],
+    blocks: Sequence[tuple[KeptBlock, Opaque]] = (),
+    sent: Sequence[Call] = (),
 ) -> list[Part]:
+    """`sent` are calls that the client ran, as it returned them. Each stands for its card."""
     placed: list[tuple[int, float, Part]] = [
         (kept.anchor, kept.cards_before - 0.5, part) for kept, part in blocks
     ]
-    for card in cards:
-        call = Call(card.id, card.name, card.input, runner="backend", card=card)
-        placed.append((card.anchor, card.index, call))
+    returned = {call.card.id: call for call in sent if call.card and call.runner == "client"}
+    placed += ((card.anchor, card.index, returned.get(card.id) or _call(card)) for card in cards)
     parts: list[Part] = []
     done = 0
     for anchor, _, part in sorted(placed, key=lambda entry: entry[:2]):
@@ -27,6 +30,14 @@ def weave(
         parts.append(part)
         done = anchor
     return [*parts, Text(text[done:])] if text[done:] else parts
+
+
+def _call(card: Card) -> Call:
+    if card.runner == "backend":
+        return Call(card.id, card.name, card.input, runner="backend", card=card)
+    call_id = card.tool_use_id or card.id
+    result = Result(call_id, card.outcome, card.state != "success")
+    return Call(call_id, card.name, card.input, result, card=card)
 
 
 def move_anchors(cards: Sequence[Card], old: str, new: str) -> list[Card]:

@@ -1,10 +1,11 @@
-"""What is remembered of a reply, and the hashes by which it is found again.
+"""What is remembered of a turn, and the hashes by which it is found again.
 
 The hashes are stored, so how they are computed is part of the store's format.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from hashlib import sha256
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
@@ -24,23 +25,45 @@ class KeptBlock(Struct, frozen=True):
     api: str
 
 
-class Remembered(Struct, frozen=True, kw_only=True):
+class Showing(Struct, frozen=True):
+    """One of the replies in which a client was shown a turn that paused."""
+
+    # A hash of its text, with whatever the proxy added.
+    shown: str
+    # The part of the turn's own text that it holds, and how many cards the turn had by then.
+    start: int
+    end: int
+    cards: int = 0
+    # The ids of the cards that it left open, and of the one that it asked about.
+    open: tuple[str, ...] = ()
+    asked: str = ""
+
+
+class Turn(Struct, frozen=True, kw_only=True):
+    """A node in a conversation's tree: what the user sent, and all that the backend did for it."""
+
     id: str
     conversation: str
+    prompt: str = ""
     text: str
-    # A hash of the text that the client was shown, which tells whether it has been edited.
+    # A hash of the first reply's text as the client got it, which tells whether it has been edited.
     shown: str
     fingerprint: str
-    # A hash of the calls. Replies that agree in this and in their fingerprint are interchangeable.
+    # A hash of the calls. Turns that agree in this and in their fingerprint are interchangeable.
     digest: str
     # A hash of all that the upstream had been sent, which its thinking blocks are bound to.
     context: str
     cards: Sequence[Card]
     blocks: Sequence[KeptBlock]
-    # How many stored replies this one stands for, and whether their calls differ.
+    # Empty unless it has paused for an approval.
+    showings: Sequence[Showing] = ()
+    # How many stored turns this one stands for, and whether their calls differ.
     alike: int = 1
     varied: bool = False
-    # Who gave it, how it ended, and its place in that backend's session.
+    place: str = ""
+    # The client's own id for its latest reply.
+    message_id: str = ""
+    # Who gave it, how it stands, and its place in that backend's session.
     upstream: str = ""
     model: str = ""
     state: str = "done"
@@ -49,12 +72,25 @@ class Remembered(Struct, frozen=True, kw_only=True):
     handle: Json = field(default_factory=dict)
     # The replies that came before it. None if they were not recorded.
     lineage: str | None = None
-    # The ids of the cards for which it asked an approval.
-    asked: Sequence[str] = ()
-    # By the id of a card that was open at the question, the one that took it up in a later reply.
-    outcomes: Mapping[str, Card] = field(default_factory=dict)
-    always_allowed: Sequence[str] = ()
-    ended_at: float = 0
+
+    def is_from(self, upstream: str, model: str) -> bool:
+        """A turn that names no upstream is known by its model."""
+        return self.upstream in ("", upstream) and self.model == model
+
+
+class Wanted(NamedTuple):
+    """What a request says of the turns that it shows."""
+
+    tenant: str
+    conversation: str
+    message_id: str
+    card_ids: Collection[str]
+    # How often the request has each fingerprint, and the hashes of the text and place of each.
+    fingerprints: Mapping[str, int]
+    texts: Mapping[str, str]
+    places: Mapping[str, str]
+    # The places of prompts that have no reply.
+    unanswered: Collection[str]
 
 
 def hash_of(*parts: str) -> str:
@@ -78,6 +114,11 @@ def fingerprint(
     """`prompt` and `shown` are text hashes. A call is its id, name and input."""
     calls = sorted(canonical(call).decode() for call in client_calls)
     return hash_of(tenant, prompt, shown, *calls)
+
+
+def place(tenant: str, prompt: str, previous: str) -> str:
+    """Finds a turn whatever came of it, by its prompt's hash and the fingerprint before it."""
+    return hash_of("place", tenant, prompt, previous)
 
 
 def digest(cards: Sequence[Card], blocks: Sequence[KeptBlock]) -> str:
@@ -104,7 +145,7 @@ def lineage(fingerprints: Sequence[str]) -> str:
     return " ".join(one[:8] for one in fingerprints[-_LINEAGE_KEPT:])
 
 
-def descends_from(stored: Remembered, earlier: Sequence[str]) -> bool:
+def descends_from(stored: Turn, earlier: Sequence[str]) -> bool:
     """Whether the replies before this one in a request are those that it was made after.
 
     Some may have been trimmed, unless that leaves several stored replies that would fit.

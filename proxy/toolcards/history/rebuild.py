@@ -1,30 +1,27 @@
-"""From a request's turns to the history that its upstream should get.
+"""From a request's messages to the history that its upstream should get.
 
-It takes two steps, because the store is asked in between.
+It takes steps, because the store is asked in between.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from msgspec import structs
 
+from toolcards.history import memory
 from toolcards.history.anchors import weave
-from toolcards.history.approvals import Asked, Entry, fold, joined, with_outcomes
-from toolcards.history.memory import Remembered, descends_from, lineage
-from toolcards.history.recall import (
-    Recalled,
-    Recaller,
-    Reply,
-    card_id_of,
-    find_replies,
-    prompt_text,
-)
+from toolcards.history.locate import Place, Seen, locate
+from toolcards.history.matching import Matcher
+from toolcards.history.memory import Turn, Wanted
+from toolcards.history.recall import Recaller, blocks_of
+from toolcards.history.replies import Reply, card_id_of, find_replies, prompt_text
 from toolcards.history.steps import Rules, make_steps
+from toolcards.model.answers import read_answer
 from toolcards.model.cards import Card, Decision
 from toolcards.model.limits import Limits
-from toolcards.model.messages import Answer, AnyMessage, Change, Message, Opaque, Part
+from toolcards.model.messages import SYSTEM_ROLES, Answer, AnyMessage, Change, Message, Opaque, Part
 from toolcards.model.request import Request
 
 
@@ -34,40 +31,29 @@ class History:
     changes: list[Change]
     # What the user said last.
     prompt: str
-    conversation: str
-    # Calls that the client ran and has now reported on, each with the id of its reply.
+    # Calls that the client ran and has now reported on, each with the id of its turn.
     finished: list[tuple[str, Card]] = field(default_factory=list)
-    # The request's replies in short, and the last of them if the user sees it as it is stored.
-    lineage: str = ""
-    last: Remembered | None = None
-    # By the backend's id of each call, the answers to all that the last reply asked. If there are
+    # By the backend's id of each call, the answers to all that the last turn asked. If there are
     # any, the request resumes that turn, and the steps end with its calls and no new message.
     decisions: dict[str, Decision] = field(default_factory=dict)
-    # What the last reply asked, with the answers so far.
-    asked: Asked | None = None
-    # What the steps were made of, unless they are the request's own turns.
-    turns: list[AnyMessage] = field(default_factory=list)
+    # What the steps were made of.
+    messages: list[AnyMessage] = field(default_factory=list)
 
-    def with_reply(
-        self, reply: Remembered, rules: Rules, decisions: dict[str, Decision]
-    ) -> "History":
-        """The history that resumes the turn in which `reply` was given to this one."""
+    def resuming(self, turn: Turn, rules: Rules, decisions: dict[str, Decision]) -> "History":
+        """The history that resumes `turn`, which was started or last resumed with this one."""
         cards = [
             # The backend knows nothing yet of what was decided.
             structs.replace(card, state="pending", approval="asked", result=None)
             if card.tool_use_id in decisions or card.state == "running"
             else card
-            for card in reply.cards
-            if card.runner == "backend"
+            for card in turn.cards
         ]
-        blocks = [(kept, rules.load_block(kept.block)) for kept in reply.blocks]
-        turns = self.turns or self.steps
-        answer = Answer(weave(reply.text, cards, blocks), handle=reply.handle)
-        if self.decisions and isinstance(paused := turns[-1], Answer):
-            turns, answer = turns[:-1], joined(paused, answer)
-        turns = [*turns, answer]
-        steps = make_steps(turns, rules, [])
-        return replace(self, steps=steps, changes=[], last=reply, decisions=decisions, turns=turns)
+        answer = Answer(weave(turn.text, cards, blocks_of(turn, rules)), handle=turn.handle)
+        messages = self.messages
+        if self.decisions:
+            messages = messages[: max(at for at, m in enumerate(messages) if isinstance(m, Answer))]
+        messages = [*messages, answer]
+        return History(make_steps(messages, rules, []), [], self.prompt, [], decisions, messages)
 
     def new_steps(self) -> list[AnyMessage]:
         """What a session that holds the last reply lacks.
@@ -85,65 +71,79 @@ class Rebuild:
     def __init__(self, request: Request, rules: Rules, tenant: str) -> None:
         self._request = request
         self._rules = rules
-        same_protocol = request.protocol == rules.api
-        turns = (
-            request.messages if same_protocol else list(map(_with_plain_calls, request.messages))
+        self._tenant = tenant
+        messages = request.messages
+        if request.protocol != rules.api:
+            messages = list(map(_with_plain_calls, messages))
+        self._found = find_replies(messages, tenant)
+        self._replies = [item for item in self._found if isinstance(item, Reply)]
+        self._shown = [reply for reply in self._replies if not reply.lost]
+        self._matcher = Matcher((), request, ())
+        self.prompt = prompt_text(self._found)
+        # Where the request's own turn stands, as a later request will say it.
+        fingerprints = [reply.fingerprint for reply in self._shown]
+        self.lineage = memory.lineage(fingerprints)
+        self.place = memory.place(tenant, memory.text_hash(self.prompt), "".join(fingerprints[-1:]))
+
+    def wanted(self) -> Wanted | None:
+        """What to look up. None for a first turn."""
+        if not self._replies:
+            return None
+        request, shown = self._request, self._shown
+        card_ids = {card_id_of(call) for reply in shown for call in reply.answer.calls}
+        if said := read_answer(request.messages[-1]):
+            card_ids.add(said.card_id)
+        return Wanted(
+            self._tenant,
+            request.conversation,
+            request.follows,
+            card_ids - {""},
+            Counter(reply.fingerprint for reply in shown),
+            {reply.fingerprint: reply.shown for reply in shown},
+            {reply.fingerprint: reply.place for reply in shown},
+            {reply.place for reply in self._replies if reply.lost},
         )
-        self._found = find_replies(turns, tenant)
-        replies = [item for item in self._found if isinstance(item, Reply)]
-        self._in_order = [reply.fingerprint for reply in replies]
+
+    def locate(self, stored: Iterable[Turn], path: Sequence[Turn] = ()) -> Place:
+        """`stored` is what the store has of `wanted`, and `path` leads to `request.previous`."""
+        self._matcher = Matcher(stored, self._request, self._replies)
+        opening = list(takewhile(_is_instruction, self._found)) if path else []
+        place = locate(self._found[len(opening) :], self._matcher, path)
+        place.entries[:0] = (item for item in opening if isinstance(item, Message))
+        return place
+
+    def is_as_stored(self, seen: Seen) -> bool:
+        """Whether the user sees that turn, and those before it, just as its backend did."""
+        turn = seen.turn
+        if not turn or seen.edits or (seen.replies and seen.replies[0].lost):
+            return False
+        if not seen.replies:
+            return True
         # A reply whose prompt was trimmed away has another fingerprint than it had.
         opening = takewhile(lambda i: isinstance(i, Reply) or i.role != "user", self._found)
-        self._trimmed = sum(isinstance(item, Reply) for item in opening)
-        self.fingerprints = Counter(self._in_order)
-        # By fingerprint, the hash of each reply's text alone.
-        self.texts = {reply.fingerprint: reply.shown for reply in replies}
-        calls = (call for reply in replies for call in reply.answer.calls)
-        self.card_ids = set(filter(None, map(card_id_of, calls)))
+        trimmed, first = sum(isinstance(item, Reply) for item in opening), seen.replies[0]
+        at = next(at for at in reversed(range(len(self._shown))) if self._shown[at] is first)
+        had_context = self._request.adds_context and turn.prompt.endswith(first.prompt)
+        same_prompt = turn.fingerprint == first.fingerprint or at < trimmed or had_context
+        earlier = [reply.fingerprint for reply in self._shown[trimmed:at]]
+        return same_prompt and memory.descends_from(turn, earlier)
 
-    def finish(self, stored: Iterable[Remembered], limits: Limits) -> History:
-        """`stored` holds the tenant's replies that have one of `card_ids` or `fingerprints`."""
+    def finish(self, place: Place, limits: Limits) -> History:
         request, changes = self._request, list(self._request.repairs)
-        prompt = prompt_text(self._found)
-        if not self.fingerprints:  # a first turn, with nothing to restore or repair
-            return History(request.messages, changes, prompt, request.conversation)
-        recalled = Recaller(stored, request, self._rules, limits, changes).recall(self._found)
-        entries, asked = fold(list(self._entries(recalled)))
-        last = next((entry for entry in reversed(entries) if isinstance(entry.turn, Answer)), None)
-        outcomes = {k: card for r in recalled.stored if r for k, card in r.outcomes.items()}
-        turns = [with_outcomes(entry.turn, outcomes) for entry in entries]
+        if not place.last:  # a first turn, with nothing to restore or repair
+            return History(request.messages, changes, self.prompt, messages=request.messages)
+        recaller = Recaller(self._matcher.by_card, request, self._rules, limits, changes)
+        messages = [
+            one if isinstance(one, Message) else recaller.recall(one) for one in place.entries
+        ]
         declared = {tool.name for tool in request.tools}
-        history = History(
-            make_steps(turns, self._rules, changes, declared, request.model),
-            changes,
-            prompt,
-            request.conversation or recalled.conversation,
-            list(recalled.finished.values()),
-            lineage(self._in_order),
-            last.stored if last and last.unedited else None,
-            turns=turns,
-            asked=asked,
-        )
-        if asked and not (asked.passed or asked.undecided):
-            history.decisions = asked.by_backend_id()
-        return history
+        steps = make_steps(messages, self._rules, changes, declared, request.model)
+        finished = list(recaller.finished.values())
+        return History(steps, changes, self.prompt, finished, messages=messages)
 
-    def _entries(self, recalled: Recalled) -> Iterator[Entry]:
-        count = 0
-        for item, turn, stored in zip(self._found, recalled.turns, recalled.stored, strict=True):
-            if isinstance(item, Message):
-                yield Entry(turn, None)
-                continue
-            count += 1
-            # Only the last reply and one that asked are ever continued from.
-            unedited = bool(
-                stored
-                and (stored.asked or count == len(self._in_order))
-                and stored.shown == item.shown
-                and (stored.fingerprint == item.fingerprint or count <= self._trimmed)
-                and descends_from(stored, self._in_order[self._trimmed : count - 1])
-            )
-            yield Entry(turn, stored, unedited)
+
+def _is_instruction(item: Message | Reply) -> bool:
+    return isinstance(item, Message) and item.role in SYSTEM_ROLES
 
 
 def _with_plain_calls(turn: AnyMessage) -> AnyMessage:

@@ -1,12 +1,11 @@
-"""Finding the replies in a conversation, and putting back what their client lost."""
+"""Putting back into a reply what its client lost."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import count
-from typing import Literal, TypeGuard
+from typing import Literal
 
 from msgspec import structs
 
@@ -14,161 +13,68 @@ from toolcards import markup
 from toolcards.display import reports_failure
 from toolcards.history import memory
 from toolcards.history.anchors import move_anchors, weave
-from toolcards.history.memory import Remembered
+from toolcards.history.locate import Seen
+from toolcards.history.memory import KeptBlock, Turn
+from toolcards.history.replies import card_id_of, joined
 from toolcards.history.steps import Rules
 from toolcards.markup import markdown, mindroom
 from toolcards.markup.dialect import Grammar
 from toolcards.markup.scanner import Scanner
-from toolcards.model.cards import ID_PREFIX, Card, State, call_text, read_outcome
+from toolcards.model.cards import Card, State, call_text, read_outcome
 from toolcards.model.events import CallUpdate
 from toolcards.model.ledger import Ledger
 from toolcards.model.limits import Limits
-from toolcards.model.messages import Answer, AnyMessage, Call, Change, Message, Opaque, Part, Text
+from toolcards.model.messages import Answer, Call, Change, Opaque, Part, Text
 from toolcards.model.request import Request
 
 # The dialect of a call that was rebuilt from what a client sent back.
 UNKNOWN = "unknown"
-_MADE_ID = re.compile(r"call_([0-9a-f]{24})")
 
 
-@dataclass
-class Reply:
-    """The assistant messages that one reply came back as, joined."""
-
-    answer: Answer
-    shown: str
-    fingerprint: str
-    # How many replies before it in the request have the same fingerprint.
-    repeat: int
-
-
-@dataclass
-class Recalled:
-    turns: list[AnyMessage] = field(default_factory=list)
-    # The conversation of the latest reply that was recognised.
-    conversation: str = ""
-    # Calls that the client ran, which the store has not yet seen a result for, each with the id
-    # of its reply. Where one stored call stands for several, the last of them counts.
-    finished: dict[str, tuple[str, Card]] = field(default_factory=dict)
-    # For each of the turns, the stored reply that it was recognised as, if any.
-    stored: list[Remembered | None] = field(default_factory=list)
-
-
-def prompt_text(turns: Sequence[AnyMessage | Reply]) -> str:
-    """What the user said last."""
-    return next((turn.text for turn in reversed(turns) if _is_prompt(turn)), "")
-
-
-def card_id_of(call: Call) -> str:
-    """The card that a call's id may name, or an empty one.
-
-    A call for the client that came without a usable id was given one made from its card's.
-    """
-    if call.runner == "backend":
-        return call.id
-    made = _MADE_ID.fullmatch(call.id)
-    return ID_PREFIX + made[1] if made else ""
-
-
-def _is_prompt(turn: AnyMessage | Reply) -> TypeGuard[Message]:
-    return isinstance(turn, Message) and turn.role == "user" and not turn.synthetic
-
-
-def find_replies(turns: list[AnyMessage], tenant: str) -> list[Message | Reply]:
-    found: list[Message | Reply] = []
-    seen: Counter[str] = Counter()
-    prompt = ""
-    for turn in _joined(turns):
-        if isinstance(turn, Message):
-            found.append(turn)
-            if _is_prompt(turn):
-                prompt = turn.text
-            continue
-        shown = memory.text_hash(turn.text)
-        calls = ((c.id, c.name, c.input) for c in turn.calls if c.runner == "client")
-        fingerprint = memory.fingerprint(tenant, memory.text_hash(prompt), shown, calls)
-        found.append(Reply(turn, shown, fingerprint, seen[fingerprint]))
-        seen[fingerprint] += 1
-    return found
-
-
-def _joined(turns: list[AnyMessage]) -> Iterator[AnyMessage]:
-    """Clients cut a reply into several messages at its cards. A call that they run ends it."""
-    run: list[Answer] = []
-    for turn in turns:
-        if isinstance(turn, Answer):
-            run.append(turn)
-            if all(call.runner == "backend" for call in turn.calls):
-                continue
-        yield from _join(run)
-        run = []
-        if isinstance(turn, Message):
-            yield turn
-    yield from _join(run)
-
-
-def _join(run: list[Answer]) -> list[Answer]:
-    if not any(call.runner == "backend" for answer in run for call in answer.calls):
-        return run
-    extra = {key: value for answer in run for key, value in answer.extra.items()}
-    parts = [part for answer in run for part in answer.parts]
-    return [Answer(parts, extra, "".join(answer.reasoning for answer in run))]
+def blocks_of(turn: Turn, rules: Rules) -> list[tuple[KeptBlock, Opaque]]:
+    return [
+        (kept, replace(rules.load_block(kept.block), context=turn.context))
+        for kept in turn.blocks
+        if kept.api == rules.api and not rules.blocks_are_fields
+    ]
 
 
 class Recaller:
-    """Matches a request's replies with the stored ones that the look-up returned."""
-
     def __init__(
         self,
-        stored: Iterable[Remembered],
+        by_card: Mapping[str, tuple[Turn, Card]],
         request: Request,
         rules: Rules,
         limits: Limits,
         log: list[Change],
     ) -> None:
+        # Calls that the client ran, which the store has not yet seen a result for, each with the
+        # id of its turn. Where one stored call stands for several, the last of them counts.
+        self.finished: dict[str, tuple[str, Card]] = {}
+        self._by_card = by_card
         self._rules = rules
         self._protocol = request.protocol
         self._grammar = _grammar(rules.dialects)
         self._keeps_blocks = request.keeps_blocks
         self._limits = limits
         self._log = log
-        self._by_card: dict[str, tuple[Remembered, Card]] = {}
-        self._by_fingerprint: defaultdict[str, list[Remembered]] = defaultdict(list)
-        # The replies of the request's own conversation that said something and made no call for it.
-        self._by_text: defaultdict[str, list[Remembered]] = defaultdict(list)
-        for reply in stored:
-            by_backend = all(card.runner == "backend" for card in reply.cards)
-            if reply.conversation == request.conversation and reply.text.strip() and by_backend:
-                self._by_text[reply.shown].append(reply)
-            self._by_fingerprint[reply.fingerprint].append(reply)
-            self._by_card.update((card.id, (reply, card)) for card in reply.cards)
-        # Replies of other conversations count only for want of its own, as in a forked chat.
-        for alike in self._by_fingerprint.values():
-            alike[:] = [one for one in alike if one.conversation == request.conversation] or alike
 
-    def recall(self, found: list[Message | Reply]) -> Recalled:
-        recalled = Recalled()
-        times = Counter(item.fingerprint for item in found if isinstance(item, Reply))
-        for item in found:
-            if isinstance(item, Message):
-                recalled.turns.append(item)
-                recalled.stored.append(None)
-                continue
-            answer, stored = item.answer, self._match(item, times[item.fingerprint])
-            if stored:
-                recalled.conversation = stored.conversation
-                done = self._complete_client_calls(answer, stored)
-                recalled.finished.update((card.id, (stored.id, card)) for card in done)
-            if stored and not (self._keeps_blocks and _came_whole(answer, stored, self._protocol)):
-                parts = self._restored(item, stored)
-            else:
-                parts = self._as_sent(answer, scan=not stored)
-            recalled.turns.append(self._with_origin(replace(answer, parts=parts), stored))
-            recalled.stored.append(stored)
-        return recalled
+    def recall(self, seen: Seen) -> Answer:
+        answer, stored = joined([reply.answer for reply in seen.replies]), seen.turn
+        if not stored:
+            return replace(answer, parts=self._as_sent(answer, scan=True))
+        done = self._complete_client_calls(answer, stored)
+        self.finished.update((card.id, (stored.id, card)) for card in done)
+        if stored.showings or not answer.parts:
+            parts = self._from_store(seen, stored, answer)
+        elif self._keeps_blocks and _came_whole(answer, stored, self._protocol):
+            parts = self._as_sent(answer, scan=False)
+        else:
+            parts = self._restored(seen, stored, answer)
+        return self._with_origin(replace(answer, parts=parts), stored)
 
-    def _with_origin(self, answer: Answer, stored: Remembered | None) -> Answer:
-        if not (stored and stored.upstream):
+    def _with_origin(self, answer: Answer, stored: Turn) -> Answer:
+        if not stored.upstream:
             return answer
         answer.own = stored.upstream == self._rules.upstream
         answer.handle = stored.handle if answer.own else {}
@@ -180,22 +86,7 @@ class Recaller:
                 self._log.append(Change("restored", f"Put back {', '.join(answer.restored)}."))
         return answer
 
-    def _match(self, reply: Reply, times: int) -> Remembered | None:
-        """`times` is how often the request has this fingerprint."""
-        ids = filter(self._by_card.__contains__, map(card_id_of, reply.answer.calls))
-        owners = {self._by_card[card_id][0].id: self._by_card[card_id][0] for card_id in ids}
-        if owners:
-            return next(iter(owners.values())) if len(owners) == 1 else None
-        if any(call.runner == "backend" for call in reply.answer.calls):
-            return None  # its cards are somebody else's, or were pruned
-        # A client may have put something before the prompt for that turn alone.
-        alike = self._by_fingerprint.get(reply.fingerprint) or self._by_text.get(reply.shown, [])
-        if len(alike) == times > 1 and all(one.alike in (1, times) for one in alike):
-            return alike[reply.repeat]  # each time that it was said is there, so the order tells
-        ambiguous = len({one.digest for one in alike}) != 1 or any(one.varied for one in alike)
-        return None if ambiguous else alike[-1]
-
-    def _complete_client_calls(self, answer: Answer, stored: Remembered) -> list[Card]:
+    def _complete_client_calls(self, answer: Answer, stored: Turn) -> list[Card]:
         """Give the calls their lost fields, and return the cards that now have a result."""
         cards: defaultdict[str | None, list[Card]] = defaultdict(list)
         for card in reversed(stored.cards):
@@ -215,28 +106,32 @@ class Recaller:
                 finished.append(structs.replace(card, state=ended.state, result=ended.result))
         return finished
 
-    def _restored(self, reply: Reply, stored: Remembered) -> list[Part]:
-        answer = reply.answer
+    def _restored(self, seen: Seen, stored: Turn, answer: Answer) -> list[Part]:
         cards = [card for card in stored.cards if card.runner == "backend"]
-        blocks = [
-            (kept, replace(self._rules.load_block(kept.block), context=stored.context))
-            for kept in stored.blocks
-            if kept.api == self._rules.api and not self._rules.blocks_are_fields
-        ]
+        blocks = [] if seen.edits else blocks_of(stored, self._rules)
         # A view may have shown other text than the backend wrote, as it does for a thought.
-        reworded = reply.shown == stored.shown != memory.text_hash(stored.text)
-        if not (cards or blocks or reworded):
+        if not (cards or blocks or _is_reworded(seen, stored)):
             return answer.parts
-        if reply.shown == stored.shown:
-            parts = weave(stored.text, cards, blocks)
+        parts = self._woven(seen, stored, cards, answer)
+        sent = [] if blocks else [p for p in answer.parts if isinstance(p, Opaque)]
+        return [*sent, *parts, *(call for call in answer.calls if call.runner == "client")]
+
+    def _from_store(self, seen: Seen, stored: Turn, answer: Answer) -> list[Part]:
+        """For a turn that the client has in several replies, or in none."""
+        unknown = (call for call in answer.calls if call.runner == "client" and not call.card)
+        return [*self._woven(seen, stored, stored.cards, answer), *unknown]
+
+    def _woven(self, seen: Seen, stored: Turn, cards: Sequence[Card], answer: Answer) -> list[Part]:
+        if (edited := seen.edited_text) is None:
+            blocks = blocks_of(stored, self._rules)
+            parts = weave(stored.text, cards, blocks, answer.calls)
             note = f"Restored {len(cards)} calls and {len(blocks)} blocks from the store."
         else:
-            parts = weave(answer.text, move_anchors(cards, stored.text, answer.text))
+            parts = weave(edited, move_anchors(cards, stored.text, edited), (), answer.calls)
             note = f"Restored {len(cards)} calls from the store into text that was changed."
         self._log.append(Change("restored", note))
         _keep_last_extra(answer.parts, parts)
-        sent = [] if blocks else [p for p in answer.parts if isinstance(p, Opaque)]
-        return [*sent, *parts, *(call for call in answer.calls if call.runner == "client")]
+        return parts
 
     def _as_sent(self, answer: Answer, *, scan: bool) -> list[Part]:
         parts: list[Part] = []
@@ -280,7 +175,11 @@ class Recaller:
         ]
 
 
-def _came_whole(answer: Answer, stored: Remembered, protocol: str) -> bool:
+def _is_reworded(seen: Seen, stored: Turn) -> bool:
+    return not seen.edits and stored.shown != memory.text_hash(stored.text)
+
+
+def _came_whole(answer: Answer, stored: Turn, protocol: str) -> bool:
     """Whether the client kept the reply's blocks, and not only some kinds."""
     if any(call.runner == "backend" for call in answer.calls):
         return True

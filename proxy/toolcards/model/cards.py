@@ -75,6 +75,9 @@ class Ask(Struct, frozen=True, kw_only=True):
     arguments_known: bool = True
     # False if the agent offers no way to allow this call alone.
     can_allow_once: bool = True
+    # The call as it stood when the agent asked. The ledger fills these in.
+    name: str = ""
+    input: Json = field(default_factory=dict)
 
 
 class Card(Struct, frozen=True, kw_only=True):
@@ -93,6 +96,13 @@ class Card(Struct, frozen=True, kw_only=True):
     # Fields that the backend needs back with the call, such as a thought signature.
     extra: Json = field(default_factory=dict)
     approval: Approval | None = None
+    # What the user is shown of a call that needs an approval. It never changes afterwards.
+    ask: Ask | None = None
+    # The answer, and who gave it. While `approval` is "asked", it waits for the turn's others.
+    answer: Decision | None = None
+    decided_by: str | None = None
+    # The id of the card whose "always" allowed this call.
+    grant: str | None = None
     # The end of a running call's output. A call that is cut short keeps it.
     progress: str | None = None
     # The id of the card whose sub-agent made this call.
@@ -100,8 +110,15 @@ class Card(Struct, frozen=True, kw_only=True):
     attachments: tuple[ResultFile, ...] = ()
     # False if the backend said only that the call ended.
     outcome_known: bool = True
-    # The id of this call's card in the reply before, which ended to ask for an approval.
-    continues: str | None = None
+
+    @property
+    def is_asked(self) -> bool:
+        return self.approval == "asked" and self.state == "pending"
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the backend has yet to run it, or to finish it after a pause."""
+        return self.state == "pending" and self.runner == "backend"
 
     @property
     def outcome(self) -> str:
@@ -114,9 +131,8 @@ class Card(Struct, frozen=True, kw_only=True):
             return self.result
         if not self.outcome_known:
             return NO_RESULT
-        if self.state == "pending" and self.approval in ("allowed", "denied"):
-            # If it was allowed, the reply that has its outcome is missing.
-            return REFUSED if self.approval == "denied" else INTERRUPTED
+        if self.state == "pending" and self.approval == "denied":
+            return REFUSED
         words = {"success": "", "error": FAILED, "pending": NOT_RUN}.get(self.state)
         return self._after(INTERRUPTED) if words is None else words
 

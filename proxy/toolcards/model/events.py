@@ -11,7 +11,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from toolcards.jsontext import Json
+from toolcards.jsontext import Json, member
 from toolcards.model.cards import Approval, Ask, Card, ResultFile, Runner, State
 
 
@@ -81,13 +81,15 @@ class CallUpdate(Struct, frozen=True, kw_only=True):
     # "asked", with the state "pending", is a request for approval. The reply must then end.
     approval: Approval | None = None
     ask: Ask | None = None
+    # Who decided, and by which grant, if the proxy did so without asking.
+    decided_by: str | None = None
+    grant: str | None = None
     # A running call's output so far, or the end of it.
     progress: str | None = None
     # The backend's id of the call whose sub-agent made this one.
     parent_id: str | None = None
     attachments: tuple[ResultFile, ...] = ()
     outcome_known: bool = True
-    continues: str | None = None
     # The markup itself, which goes out as text if no card is made of it.
     raw: str = ""
     choice: int = 0
@@ -108,25 +110,23 @@ class CardProgress(CardUpdate, frozen=True):
 
 
 class Suspended(CardUpdate, frozen=True):
-    """The reply is ending in a question, and the next reply has a new card for this open call."""
+    """The turn pauses for a question. The reply that resumes it brings this card again."""
 
 
 class CallsLost(Struct, frozen=True):
     """The agent was restarted since it asked, and has been told the answers in a message.
 
-    The calls that were open are gone. It may ask for an allowed one again, under a new id.
+    This comes before the backend accepts the turn. The calls that were open are gone, and the agent
+    may ask for an allowed one again, under a new id.
     """
 
 
 class Question(Struct, frozen=True):
-    """The user is to allow or refuse this card's call. Only `End` follows.
-
-    `text` is Markdown that shows the whole call, and `prompt` says how to answer by typing.
-    """
+    """The user is to allow or refuse this card's call. Only `End` follows."""
 
     card: Card
-    text: str
-    prompt: str
+    # What parts the question from the reply's text, if it is put as Markdown.
+    gap: str = ""
 
 
 class Citation(Struct, frozen=True):
@@ -150,6 +150,24 @@ class Usage(Struct, frozen=True, kw_only=True):
     original: Json | None = None
     # False if the backend counted only a part of the turn, such as its last call of the model.
     complete: bool = True
+
+    @classmethod
+    def of(cls, public: Json) -> "Usage":
+        return cls(
+            input_tokens=public.get("prompt_tokens"),
+            output_tokens=public.get("completion_tokens"),
+            cached_tokens=member(public, "prompt_tokens_details").get("cached_tokens"),
+        )
+
+    def plus(self, other: "Usage | None") -> "Usage":
+        if not other:
+            return self
+        return Usage(
+            input_tokens=(self.input_tokens or 0) + (other.input_tokens or 0),
+            output_tokens=(self.output_tokens or 0) + (other.output_tokens or 0),
+            cached_tokens=(self.cached_tokens or 0) + (other.cached_tokens or 0),
+            complete=self.complete and other.complete,
+        )
 
     def public(self) -> Json:
         """The counts as they are stored and exported."""
@@ -209,6 +227,7 @@ class Failure(Struct, frozen=True):
         "upstream_invalid",
         "frame_too_large",
         "client_left",
+        "stopped",
         "shutting_down",
         "internal_error",
     ]

@@ -5,15 +5,16 @@ mention is a `CallUpdate`. The ledger folds the updates that share a backend id 
 which stays where the first of them stood.
 
 States only move forward: pending, running, then success, error or interrupted. The exception is a
-request for approval, which shows that a call announced as running has not run yet.
+request for approval, which shows that a call announced as running has not run yet. A turn that
+pauses for an answer keeps its cards, and its ledger is taken up again from the store.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from toolcards.display import reports_failure
-from toolcards.model.cards import FINAL, Approval, Card, ResultFile, State, call_text
+from toolcards.model.cards import FINAL, Approval, Ask, Card, ResultFile, State, call_text
 from toolcards.model.events import CallUpdate, CardProgress, CardUpdate
 from toolcards.model.limits import Limits
 
@@ -47,34 +48,53 @@ class Ledger:
         self._counted = len(self.pieces)
         return self._length
 
+    def restore(self, text: str, cards: Sequence[Card]) -> None:
+        self.pieces, self.cards = [text], list(cards)
+        self._by_backend_id = {
+            (card.dialect, card.tool_use_id): card.index
+            for card in cards
+            if card.tool_use_id is not None and card.runner == "backend"
+        }
+
     def accepts(self, update: CallUpdate) -> bool:
         """False if the update would need a card beyond the limit."""
         if len(self.cards) < self._limits.cards_per_reply:
             return True
         old = self.find(update)
-        return old is not None and not _is_another_result(old, update)
+        return old is not None and not _needs_another_card(old, update)
 
-    def note(self, update: CallUpdate, choice: int = 0) -> CardUpdate | None:
-        """The card after this update, or None if nothing changed."""
+    def note(self, update: CallUpdate, choice: int = 0) -> list[CardUpdate]:
+        """The cards that this update changes."""
         old = self.find(update)
-        if old is None or _is_another_result(old, update):
-            return CardUpdate(self._open(update, like=old), True, choice)
+        if old is None or _needs_another_card(old, update):
+            ended = [] if not old or old.state in FINAL else self.put([_overtaken(old)])
+            opened = CardUpdate(self._open(update, like=old), True, choice)
+            return [*(CardUpdate(card, False, choice) for card in ended), opened]
         if old.state in FINAL or (card := self._apply(old, update)) == old:
-            return None
+            return []
         self.cards[card.index] = card
         only_output = replace(card, progress=old.progress) == old
-        return (CardProgress if only_output else CardUpdate)(card, False, choice)
+        return [(CardProgress if only_output else CardUpdate)(card, False, choice)]
 
     def close(self, state: State = "interrupted") -> list[Card]:
         """Give this state to the cards that are still running, and return them."""
         running = [card for card in self.cards if card.state == "running"]
-        return self._put([_settled(replace(card, state=state)) for card in running])
+        return self.put([_settled(replace(card, state=state)) for card in running])
 
     def asked(self) -> list[Card]:
-        return [card for card in self.cards if card.approval == "asked" and card.state == "pending"]
+        return [card for card in self.cards if card.is_asked]
 
     def deny_asked(self) -> list[Card]:
-        return self._put([replace(card, approval="denied") for card in self.asked()])
+        return self.put([replace(card, approval="denied") for card in self.asked()])
+
+    def forget_ids(self) -> None:
+        """The backend no longer means any card by its id."""
+        self._by_backend_id.clear()
+
+    def rename(self, card: Card, tool_use_id: str) -> None:
+        """The backend makes this card's call again, under another id."""
+        self.cards[card.index] = replace(self.cards[card.index], tool_use_id=tool_use_id)
+        self._by_backend_id[card.dialect, tool_use_id] = card.index
 
     def find(self, update: CallUpdate) -> Card | None:
         if update.tool_use_id is None or update.runner == "client":
@@ -82,7 +102,7 @@ class Ledger:
         index = self._by_backend_id.get((update.dialect, update.tool_use_id))
         return None if index is None else self.cards[index]
 
-    def _put(self, cards: list[Card]) -> list[Card]:
+    def put(self, cards: list[Card]) -> list[Card]:
         for card in cards:
             self.cards[card.index] = card
         return cards
@@ -100,7 +120,6 @@ class Ledger:
             result=None,
             dialect=update.dialect,
             runner=update.runner,
-            continues=update.continues,
         )
         card = self._apply(blank, update)
         self.cards.append(card)
@@ -115,6 +134,9 @@ class Ledger:
         card = replace(
             card,
             approval=update.approval or _still(card),
+            ask=_shown(card, update) if update.approval else card.ask,
+            decided_by=update.decided_by or card.decided_by,
+            grant=update.grant or card.grant,
             progress=progress or None,
             parent=self.cards[parent].id if parent < card.index else card.parent,
             attachments=self._bounded(update.attachments) or card.attachments,
@@ -144,8 +166,19 @@ def _still(card: Card) -> Approval | None:
     return None if card.approval == "asked" and card.state != "pending" else card.approval
 
 
-def _is_another_result(card: Card, update: CallUpdate) -> bool:
-    """Clients cannot reopen a finished card, so a different result gets a card of its own."""
+def _shown(card: Card, update: CallUpdate) -> Ask:
+    return replace(update.ask or Ask(), name=card.name, input=card.input)
+
+
+def _overtaken(card: Card) -> Card:
+    """Its call goes on in another card, which now has the backend's id."""
+    return replace(card, state="success", outcome_known=False, progress=None, tool_use_id=None)
+
+
+def _needs_another_card(card: Card, update: CallUpdate) -> bool:
+    """A card holds one approval, and clients cannot reopen a finished one for another result."""
+    if update.approval and (card.state in FINAL or card.approval in ("allowed", "denied")):
+        return True
     return (
         card.state in FINAL
         and card.approval != "denied"

@@ -25,7 +25,7 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     connect_seconds: Seconds = 10.0
     upstream_silence_seconds: Seconds = 900.0
     agent_start_seconds: Seconds = 60.0
-    approval_seconds: Seconds = 3600.0
+    approval_seconds: Seconds = 86_400.0
     finish_seconds: Seconds = 3600.0
     heartbeat_seconds: Seconds = 15.0
     drain_seconds: Annotated[float, Meta(ge=0)] = 25.0

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from toolcards.jsontext import Json, as_text, string
-from toolcards.model.cards import Card, Decision, Runner
+from toolcards.model.cards import Card, Runner
 
 Mode = Literal["inline", "native", "off"]
 SYSTEM_ROLES = ("system", "developer")
@@ -143,6 +143,16 @@ class Message:
     extra: Json = field(default_factory=dict)
     synthetic: bool = False
     original: Json | None = None
+    # What the user wrote, if their client has added text of its own.
+    written: str | None = field(default=None, compare=False)
+
+    @classmethod
+    def from_user(cls, text: str) -> "Message":
+        return cls("user", [Text(text)])
+
+    @property
+    def is_prompt(self) -> bool:
+        return self.role == "user" and not self.synthetic and self.written != ""
 
     @property
     def text(self) -> str:
@@ -152,10 +162,10 @@ class Message:
             if not isinstance(part, Attachment)
         )
 
+    @property
+    def said(self) -> str:
+        """The user's own words."""
+        return self.text if self.written is None else self.written
+
 
 AnyMessage = Message | Answer
-
-
-def decision_message(decision: Decision, card_id: str) -> Message:
-    """An answer that a client gave in its own way, as the message that stands for it."""
-    return Message("user", [Text(f"{decision} {card_id}")])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toolcards.jsontext import Json
+from toolcards.model.answers import read_answer
 from toolcards.model.messages import Answer, AnyMessage, Change
 
 # Headers that MindRoom takes for its session, and so must reach it unchanged.
@@ -54,6 +55,9 @@ class Incoming:
 
     def user(self, in_body: str = "") -> str:
         return self._first(USER_HEADERS) or in_body
+
+    def message_id(self, header: str = "x-message-id") -> str:
+        return checked_id("message", filled(self.headers, header) or "")
 
     def _first(self, names: tuple[str, ...]) -> str:
         return next(filter(None, (filled(self.headers, name) for name in names)), "")
@@ -114,6 +118,13 @@ class Request:
     settings: Settings = field(default_factory=Settings)
     conversation: str = ""
     user: str = ""
+    # The client's ids for the reply that it asks for, and for the reply that this one follows.
+    message_id: str = ""
+    follows: str = ""
+    # The id of the stored turn that the messages follow, if they leave out all up to there.
+    previous: str = ""
+    # Whether the client puts text before the last message, for that turn alone.
+    adds_context: bool = False
     # A title or the like, which is no turn of the conversation.
     task: bool = False
     # Whether the client always sends the whole chat. Others may send only the new message.
@@ -128,6 +139,12 @@ class Request:
     raw: bytes | None = None
     # What had to be repaired for the body's messages to become `messages`.
     repairs: list[Change] = field(default_factory=list)
+
+    @property
+    def answered(self) -> list[str]:
+        """The calls that the client has, if the reply is to go on with the message that asked."""
+        said = read_answer(self.messages[-1]) if self.messages else None
+        return self.call_ids() if said and said.card_id else []
 
     def call_ids(self) -> list[str]:
         return [

@@ -19,7 +19,7 @@ class Session(Struct, frozen=True):
     # What it gave for the last of its turns that the user sees, even if that was edited or cut.
     # The files of a branch start from there.
     parent_handle: Json = field(default_factory=dict)
-    # This turn's number in it, from 1. It is 0 if the store could not tell.
+    # This turn's number in it, from 1.
     turn: int = 1
     # The id of the turn's reply.
     reply: str = ""

@@ -148,7 +148,7 @@ def _fit_to_system(services: Services) -> SocketRules:
     limits, dropped = services.config.limits, services.metrics.connections_dropped
     capacity = claim_descriptors(limits.open_streams)
     if capacity and capacity.streams < limits.open_streams:
-        services.streams.cap = capacity.streams, "its limit on open files"
+        services.slots.cap = capacity.streams, "its limit on open files"
         log.log(
             logging.WARNING if capacity.streams < 0.9 * limits.open_streams else logging.DEBUG,
             "The limit on open files (%d) leaves room for %d streams, and more will get 503. "
@@ -167,7 +167,7 @@ async def serve(
     AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
     AppStatus.should_exit = False
     async with open_app(config, keys) as app:
-        server, streams = Server(app.asgi(), _fit_to_system(app.services)), app.services.streams
+        server, streams = Server(app.asgi(), _fit_to_system(app.services)), app.services.slots
         serving = asyncio.create_task(server.serve([listener]))
         serving.add_done_callback(lambda _: stop.asked.set())
         gc.freeze()  # what is loaded by now lives for good, and need not be searched again

@@ -67,8 +67,8 @@ class Api(ABC):
     keeps_cut_turns = False
     # Whether its backends can ask for an approval.
     asks_approval = True
-    # Whether the agent itself remembers a call that was allowed "always".
-    remembers_always = False
+    # Whether a session has files, so that a new one is no stand-in for it.
+    has_workspace = False
     # Who answers title and tag requests, for an upstream that does not say.
     tasks: Literal["local", "backend"] = "backend"
 

@@ -1,38 +1,29 @@
 """The base of the encoders for app libraries, which keep a call open while its user is asked."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
-
-from msgspec.structs import replace
 
 from toolcards.model.cards import FINAL, Card
-from toolcards.model.events import CardUpdate, Event, Question
+from toolcards.model.events import CardUpdate, Question
+from toolcards.model.request import Request
 from toolcards.protocols.encoder import EncoderOptions
 from toolcards.protocols.parts import PartsEncoder
 
 
 class AppEncoder(PartsEncoder):
-    """A call that was put to the user gets its outcome under the id that the client has for it."""
+    """A reply that takes an answer goes on with the client's message, which has the open calls."""
 
-    def __init__(self, options: EncoderOptions, taken_ids: Iterable[str] = ()) -> None:
-        super().__init__(options, taken_ids)
-        # The client's id for each card that continues such a call.
-        self.resumed: dict[str, str] = {}
+    def __init__(self, options: EncoderOptions, request: Request) -> None:
+        super().__init__(options, request.call_ids())
+        self.resumed = set(request.answered)
         self._asked: set[str] = set()
         self._summaries: dict[str, str] = {}
 
-    def encode(self, event: Event) -> bytes:
-        if not (isinstance(event, CardUpdate) and event.card.continues):
-            return super().encode(event)
-        card = event.card
-        if event.new and card.approval in ("allowed", "denied"):
-            self.resumed[card.id] = event.card.continues
+    def card(self, update: CardUpdate) -> bytes:
+        card = update.card
         if card.id not in self.resumed:
-            return super().encode(event)
-        known = replace(card, id=self.resumed[card.id])
-        if type(event) is CardUpdate:
-            return self.begin() + (self.write_result(known) if card.state in FINAL else b"")
-        return super().encode(replace(event, card=known))
+            return super().card(update)
+        self.title(card)
+        return self.begin() + (self.write_result(card) if card.state in FINAL else b"")
 
     def suspended(self, update: CardUpdate) -> bytes:
         if update.card.approval == "asked":

@@ -28,7 +28,7 @@ from toolcards.model.events import (
     TextDelta,
     Usage,
 )
-from toolcards.protocols import sse
+from toolcards.protocols import questions, sse
 
 WAITING = "Waiting for an approval. The next reply shows the outcome."
 
@@ -56,6 +56,8 @@ class Encoder(ABC):
     """
 
     headers: Mapping[str, str] = {}
+    # How a question tells the user to answer.
+    prompt = questions.PROMPT
 
     def __init__(self, options: EncoderOptions) -> None:
         self.options = options
@@ -140,8 +142,11 @@ class Encoder(ABC):
 
     def question(self, event: Question) -> bytes:
         """A client that has no way of its own to ask gets the question as text."""
-        self._question = event.text + event.prompt
+        self._question = event.gap + self.question_text(event.card)
         return self.text(TextDelta(self._question))
+
+    def question_text(self, card: Card) -> str:
+        return questions.markdown(card) + self.prompt
 
     def citation(self, event: Citation) -> bytes:
         return b""

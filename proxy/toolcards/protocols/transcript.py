@@ -4,6 +4,7 @@ from typing import Any
 
 from toolcards.history.pairing import pair
 from toolcards.jsontext import Json, as_input
+from toolcards.model.answers import decision_message
 from toolcards.model.cards import Decision, is_card_id
 from toolcards.model.messages import (
     Answer,
@@ -14,7 +15,6 @@ from toolcards.model.messages import (
     Message,
     Result,
     Text,
-    decision_message,
 )
 from toolcards.model.request import Incoming, Request, Settings, Tool, bad_request
 from toolcards.protocols.fields import model_in_url

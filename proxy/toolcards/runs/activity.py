@@ -2,6 +2,7 @@
 
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -43,7 +44,13 @@ class Activity:
         self.rebuilds: OrderedDict[str, RebuildReport] = OrderedDict()
         # How often each has happened, and when it last did. Oldest first.
         self.refusals: OrderedDict[Refusal, tuple[int, float]] = OrderedDict()
+        # Called when a run starts or ends, or a request is turned away.
+        self.listeners: set[Callable[[], None]] = set()
         self._rebuild_bytes = 0
+
+    def changed(self) -> None:
+        for listener in self.listeners:
+            listener()
 
     def note_rebuild(self, report: RebuildReport) -> None:
         if report.size > _LARGEST_REBUILD:
@@ -62,3 +69,4 @@ class Activity:
         self.refusals[refusal] = times + 1, time.time()
         if len(self.refusals) > _REFUSALS_KEPT:
             self.refusals.popitem(last=False)
+        self.changed()

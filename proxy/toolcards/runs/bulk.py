@@ -27,14 +27,14 @@ def is_bulky(events: list[Event]) -> bool:
 class Bulk:
     """Scans such events on a thread, and passes them on a few at a time. Later ones wait here."""
 
-    def __init__(self, before: _Step, scan: _Step, after: Send) -> None:
+    def __init__(self, scan: _Step, after: Send) -> None:
         """Only `scan` leaves the event loop."""
         self.waiting: deque[list[Event]] = deque()
-        self.task = asyncio.create_task(self._work(before, scan, after))
+        self.task = asyncio.create_task(self._work(scan, after))
 
-    async def _work(self, before: _Step, scan: _Step, after: Send) -> None:
+    async def _work(self, scan: _Step, after: Send) -> None:
         while self.waiting:
-            events = await asyncio.to_thread(scan, before(self.waiting.popleft()))
+            events = await asyncio.to_thread(scan, self.waiting.popleft())
             step = min(_MOST_PER_TURN, 1 + len(events) // _MOST_PER_TURN)
             for at in range(0, len(events), step):
                 after(events[at : at + step])

@@ -1,155 +1,171 @@
-"""Starting the run of a turn: in which session, with which request, and what it may ask."""
+"""Starting the run of a new turn: in which session, and with which request."""
 
-from collections.abc import Mapping
+import time
 from dataclasses import replace
-from functools import partial
 
+from toolcards import markup
 from toolcards.backends.sessions import SessionChooser
-from toolcards.history.approvals import Asked
-from toolcards.history.memory import lineage
-from toolcards.history.rebuild import History
+from toolcards.history.locate import Place, Seen
+from toolcards.history.memory import Turn
+from toolcards.history.rebuild import History, Rebuild
+from toolcards.jsontext import Json
 from toolcards.model.cards import Decision
-from toolcards.model.events import End, Event
-from toolcards.model.messages import decision_message
-from toolcards.model.request import NO_RETRY, RequestError
+from toolcards.model.events import Event
 from toolcards.model.session import Session
 from toolcards.protocols.api import Outgoing
-from toolcards.runs import questions
+from toolcards.runs import catch_up, setup
 from toolcards.runs.activity import RebuildReport
-from toolcards.runs.approvals import closed
-from toolcards.runs.policy import Policy
-from toolcards.runs.recording import Recording
-from toolcards.runs.run import Client, Run
-from toolcards.runs.streams import Stream
-from toolcards.runs.turn import Turn, new_token, work_on
+from toolcards.runs.log import Subscriber
+from toolcards.runs.pipeline import Pipeline
+from toolcards.runs.recording import Paused, Recording, mint_card_id
+from toolcards.runs.routed import RoutedRequest, work_on
+from toolcards.runs.run import Run, RunSpec
+from toolcards.runs.runs import Runs, store_unavailable
+from toolcards.runs.slots import Slot
+from toolcards.store import sessions
+from toolcards.store.database import StoreError
+from toolcards.store.rows import ReplyRow
 
-_ELSEWHERE = (
-    "This request for approval can be answered only in the conversation that it was made in, and "
-    "with the model that made it. Nothing was run."
-)
 
+async def launch(
+    runs: Runs,
+    routed: RoutedRequest,
+    rebuild: Rebuild,
+    place: Place,
+    slot: Slot,
+    reader: Subscriber,
+) -> Run:
+    history = await history_of(runs, routed, rebuild, place)
+    reply = _new_row(runs, routed, rebuild, place)
+    slot.turn_id = reply.id
+    last = place.turn if place.last and rebuild.is_as_stored(place.last) else None
+    chooser = SessionChooser(
+        routed.backend, routed.caller, routed.request, reply, last, _parent_handle(place, reply)
+    )
 
-async def launch(turn: Turn, history: History, stream: Stream, client: Client, by: str = "") -> Run:
-    """`by` names who gave the answers that the history ends in, if that was not its user."""
-    recording, by = turn.recording(history), by or f"user {turn.request.user}".strip()
-    reply, approvals = recording.reply, turn.runtime.approvals
-    chooser = SessionChooser(turn.backend, turn.caller, turn.request, history, reply)
-    if history.asked and history.decisions:
-        if not chooser.may_continue:
-            raise RequestError(409, "approval_elsewhere", _ELSEWHERE, NO_RETRY)
-        await approvals.accept(history.asked, by)
-    session = await chooser.choose(turn.runtime.store, lambda: bool(stream.cancelled))
-
-    def dump_in(session: Session) -> Outgoing:
-        recording.reply = recording.reply.in_session(session)
-        outgoing = turn.dump(history, session)
+    async def dump_in(session: Session) -> tuple[Session, Outgoing]:
+        outgoing = await work_on(routed.received, lambda: routed.dump(history, session))
         outgoing.headers.update(chooser.headers(session))
-        recording.reply.context = outgoing.context
-        return outgoing
+        return session, outgoing
 
     try:
-        outgoing = await work_on(turn.received, lambda: dump_in(session))
-        if history.decisions and session.origin != "continued":
-            raise closed()
-    except Exception:
-        recording.withdraw()
-        if history.asked and history.decisions:  # the answer is spent, so no time-out will come
-            await turn.backend.abandon(history.asked.reply.handle)
-        raise
-    _report(turn, history, outgoing)
-    run = Run(stream, turn.backend, outgoing, turn.caller, turn.runtime.limits)
-    if history.asked and history.decisions:
-        recording.decided_by.update(dict.fromkeys(history.decisions, by))
-        run.opening = questions.reopened(history.asked.reply.cards, history.asked.decisions)
-    elif session.origin == "continued" or session.handle:
-        run.in_new_session = lambda: dump_in(chooser.branch())
-    asks = turn.backend.api.asks_approval
-    passed = bool(history.asked and history.asked.passed) or chooser.passes_question
-    edited = asks and bool(history.asked or session.origin == "branched")
-    if (passed or edited) and not (history.decisions or turn.request.task):
-        cause = "next message" if passed else "edit"
-        await approvals.refuse_conversation(turn.tenant, reply.conversation, cause)
-    if asks:
-        _allow_questions(run, turn, history, session, recording)
-    run.attach(client, recording)
-    run.start()
-    return run
-
-
-def _report(turn: Turn, history: History, outgoing: Outgoing) -> None:
-    for change in history.changes:
-        turn.runtime.metrics.history_repairs.labels(change.kind).inc()
-    report = RebuildReport(turn.reply_id, history.changes, turn.received, outgoing.body)
-    turn.runtime.activity.note_rebuild(report)
-
-
-def _allow_questions(
-    run: Run, turn: Turn, history: History, session: Session, recording: Recording
-) -> None:
-    """From here on the run holds its request, since an answer may have to send it again."""
-    backend = turn.backend
-    always = set(
-        history.last.always_allowed if history.last and session.origin == "continued" else ()
-    )
-    if history.asked and not backend.api.remembers_always:
-        answers = history.asked.decisions
-        always.update(c.name for c in history.asked.cards if answers.get(c.id) == "always")
-    recording.reply.always_allowed = sorted(always) or None
-
-    def dump_resume(decisions: dict[str, Decision]) -> Outgoing:
-        so_far = recording.remembered()
-        resumed = history.with_reply(so_far, backend.rules, decisions)
-        return turn.dump(resumed, Session(recording.reply.session, "continued", so_far.handle))
-
-    if backend.settings.permissions != "ask" or always:
-        run.policy = Policy(backend.settings.permissions, always, recording, dump_resume)
-    resume = partial(_resume_for_admin, turn, history, recording)
-    run.on_question = lambda: turn.runtime.approvals.wait(recording.reply, backend, resume)
-
-
-async def _resume_for_admin(
-    turn: Turn, history: History, recording: Recording, decisions: dict[str, Decision]
-) -> None:
-    reply = recording.remembered()
-    asked = Asked.of(reply)
-    assert asked
-    asked.decisions = decisions
-    resumed = history.with_reply(reply, turn.backend.rules, asked.by_backend_id())
-    card_id, decision = list(decisions.items())[-1]
-    resumed = replace(
-        resumed,
-        asked=asked,
-        prompt=decision_message(decision, card_id).text,
-        conversation=reply.conversation,
-        lineage=lineage([*history.lineage.split(), reply.fingerprint]),
-    )
-    stream = turn.runtime.streams.admit()
-    try:
-        await launch(replace(turn, token=new_token()), resumed, stream, _Nobody(), "admin")
+        session, outgoing = await dump_in(await _session(runs, routed, chooser, slot))
     except BaseException:
-        stream.close()
+        if chooser.has_claimed:
+            runs.store.queue.submit(lambda c: sessions.withdraw(c, reply.id), [reply.id])
         raise
+    if not routed.request.task and _passes_question(routed, place, session):
+        by = "next message" if place.turn and place.turn.state == "waiting" else "edit"
+        await runs.refuse_all(routed.tenant, reply.conversation, by)
+    reply = reply.in_session(session)
+    reply.context = outgoing.context
+    spec = spec_for(runs, routed, history, reply, outgoing, slot)
+    if session.origin == "continued" or session.handle:
+        spec = replace(spec, in_new_session=lambda: dump_in(chooser.branch()))
+    spec = replace(spec, lead=() if routed.request.task else _lead(place))
+    return runs.start(spec, reader, setup.hosted_tools(routed.request))
 
 
-class _Nobody:
-    """The client of a run whose reply is only stored."""
+async def history_of(runs: Runs, routed: RoutedRequest, rebuild: Rebuild, place: Place) -> History:
+    history = await work_on(routed.received, lambda: rebuild.finish(place, runs.limits))
+    if history.finished:
+        runs.store.fill_results(history.finished)
+    return history
 
-    upstream_headers: Mapping[str, str] = {}
 
-    def send(self, events: list[Event]) -> bool:
-        return True
+def spec_for(
+    runs: Runs,
+    routed: RoutedRequest,
+    history: History,
+    reply: ReplyRow,
+    outgoing: Outgoing,
+    slot: Slot,
+    paused: Paused | None = None,
+) -> RunSpec:
+    backend, limits = routed.backend, runs.limits
+    for change in history.changes:
+        runs.metrics.history_repairs.labels(change.kind).inc()
+    report = RebuildReport(reply.id, history.changes, routed.received, outgoing.body)
+    runs.activity.note_rebuild(report)
 
-    async def drain(self) -> None:
-        return
+    def with_decisions(turn: Turn, decisions: dict[str, Decision]) -> Outgoing:
+        resuming = history.resuming(turn, backend.rules, decisions)
+        return routed.dump(resuming, Session(turn.session, "continued", turn.handle))
 
-    async def flush(self, *, hurried: bool) -> None:
-        return
+    asks = backend.api.asks_approval
+    recording = Recording(
+        runs.store,
+        runs.metrics,
+        reply,
+        Pipeline(markup.grammar(backend.settings.dialects), limits, mint_card_id),
+        approval_seconds=limits.approval_seconds,
+        task=routed.request.task,
+        setup=setup.dump(routed.request) if asks else None,
+        paused=paused,
+    )
+    return RunSpec(
+        slot=slot,
+        backend=backend,
+        caller=routed.caller,
+        recording=recording,
+        outgoing=outgoing,
+        repairs=len(history.changes),
+        with_decisions=with_decisions if asks else None,
+    )
 
-    def shown(self, choice: int, text: str) -> str:
-        return text
 
-    def tick(self, now: float) -> None:
-        return
+async def _session(
+    runs: Runs, routed: RoutedRequest, chooser: SessionChooser, slot: Slot
+) -> Session:
+    async def refuse(turn_id: str) -> None:
+        await runs.answer(turn_id, None, "next message")
 
-    async def finish(self, end: End, *, reached: bool, cards: int) -> None:
-        return
+    try:
+        return await chooser.choose(runs.store, refuse, slot.unless_cancelled)
+    except StoreError:
+        if routed.backend.api.has_workspace:
+            raise store_unavailable() from None
+        return chooser.branch()
+
+
+def _new_row(runs: Runs, routed: RoutedRequest, rebuild: Rebuild, place: Place) -> ReplyRow:
+    request = routed.request
+    known = (one.turn for one in reversed(place.entries) if isinstance(one, Seen) and one.turn)
+    parent = next(known, None)
+    return ReplyRow(
+        id=routed.reply_id,
+        tenant=routed.tenant,
+        user_id=request.user,
+        conversation=request.conversation
+        or (parent.conversation if parent else f"chat_{routed.token}"),
+        model=request.model,
+        view=routed.view,
+        upstream=routed.backend.settings.name,
+        prompt=rebuild.prompt or (parent.prompt if parent and request.previous else ""),
+        parent=parent.id if parent else None,
+        message_id="" if request.task else request.message_id,
+        place=rebuild.place,
+        lineage=rebuild.lineage,
+        started_at=time.time(),
+        owner=runs.store.peers.me,
+    )
+
+
+def _parent_handle(place: Place, reply: ReplyRow) -> Json:
+    turns = (one.turn for one in reversed(place.entries) if isinstance(one, Seen) and one.turn)
+    return next((t.handle for t in turns if t.handle and t.upstream == reply.upstream), {})
+
+
+def _passes_question(routed: RoutedRequest, place: Place, session: Session) -> bool:
+    """Whether a question may still be waiting in a part of the conversation that is left behind."""
+    may_ask = routed.backend.api.asks_approval and routed.backend.settings.permissions == "ask"
+    waits = bool(place.turn and place.turn.state == "waiting")
+    return waits or (may_ask and session.origin == "branched")
+
+
+def _lead(place: Place) -> list[Event]:
+    seen = place.last
+    if not (seen and seen.turn and seen.showing) or seen.edits:
+        return []
+    has_ended = seen.turn.state not in ("open", "waiting")
+    return catch_up.before_next_turn(seen.turn, seen.showing) if has_ended else []

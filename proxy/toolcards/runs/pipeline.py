@@ -4,12 +4,16 @@ Every way in which a reply can end goes through `_end`. It releases held text an
 cards, so that no encoder has to remember to.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
 
 from toolcards.history.memory import KeptBlock
 from toolcards.markup.dialect import Grammar
 from toolcards.markup.scanner import Piece, Scanner
+from toolcards.model.cards import REFUSED, Card
 from toolcards.model.events import (
+    CallsLost,
     CallUpdate,
     CardUpdate,
     End,
@@ -17,13 +21,15 @@ from toolcards.model.events import (
     FrameRest,
     NeverRan,
     ProviderData,
+    Question,
     Suspended,
     TextDelta,
     TextEnd,
+    Usage,
 )
 from toolcards.model.ledger import Ledger
 from toolcards.model.limits import Limits
-from toolcards.runs.questions import open_cards, question
+from toolcards.protocols.questions import gap_after
 
 # The scanner's own search is quicker on longer text.
 _SHORT_TEXT = 200
@@ -39,8 +45,6 @@ class Choice:
 
 
 class Pipeline:
-    __slots__ = ("_ended", "_first", "_grammar", "_limits", "_mint", "choices")
-
     def __init__(self, grammar: Grammar, limits: Limits, mint: Callable[[], str]) -> None:
         self.choices: dict[int, Choice] = {}
         self._grammar = grammar
@@ -48,8 +52,28 @@ class Pipeline:
         self._mint = mint
         self._ended = False
         self._first = self._choice(0)
+        self.ledger = self._first.ledger
+        # How much text the turn had before this reply.
+        self._resumed_at = 0
+        # The reply's tokens so far, and those of its earlier requests. Each request counts anew.
+        self._usage: Usage | None = None
+        self._earlier_usage: Usage | None = None
 
-    def passes(self, event: TextDelta) -> bool:
+    def resume(
+        self, text: str, cards: Sequence[Card], blocks: Sequence[KeptBlock], *, lost: bool
+    ) -> list[CardUpdate]:
+        """Go on with a turn that paused. `lost` says that its backend no longer has its calls."""
+        self.ledger.restore(text, cards)
+        self._first.blocks, self._resumed_at = list(blocks), len(text)
+        if lost:
+            self.ledger.forget_ids()
+        changed = self.ledger.put([_resumed(card, lost) for card in cards if card.is_open])
+        return [CardUpdate(card, False) for card in changed]
+
+    def count_anew(self) -> None:
+        self._earlier_usage = self._usage
+
+    def take_plain(self, event: TextDelta) -> bool:
         """Take text that needs no scanning, in place of `feed`. It goes to the client as it is."""
         text, scanner = event.text, self._first.scanner
         if (
@@ -58,14 +82,14 @@ class Pipeline:
             and scanner.notable.isdisjoint(text)
             and not (event.choice or self._ended)
         ):
-            self._first.ledger.pieces.append(text)
+            self.ledger.pieces.append(text)
             return True
         return False
 
     def feed(self, events: list[Event]) -> list[Event]:
         """The events for the client. Nothing follows the first `End`."""
         if len(events) == 1 and type(events[0]) is TextDelta and not self._ended:
-            return events if self.passes(events[0]) else self._text(events[0])
+            return events if self.take_plain(events[0]) else self._text(events[0])
         return [out for event in events if not self._ended for out in self._event(event)]
 
     def _choice(self, index: int) -> Choice:
@@ -77,7 +101,7 @@ class Pipeline:
     def _event(self, event: Event) -> list[Event]:
         match event:
             case TextDelta():
-                return [event] if self.passes(event) else self._text(event)
+                return [event] if self.take_plain(event) else self._text(event)
             case CallUpdate():
                 return self._pieces(self._choice(event.choice).scanner.report(event), event.choice)
             case TextEnd(index):
@@ -86,6 +110,10 @@ class Pipeline:
                 choice = self.choices[0]
                 ledger = choice.ledger
                 choice.blocks.append(KeptBlock(ledger.anchor, len(ledger.cards), block, api))
+                return []
+            case Usage():
+                event = self._usage = event.plus(self._earlier_usage)
+            case CallsLost():
                 return []
             case End():
                 return self._end(event)
@@ -104,8 +132,7 @@ class Pipeline:
         events: list[Event] = []
         for piece in pieces:
             if isinstance(piece, CallUpdate) and ledger.accepts(piece):
-                if update := ledger.note(piece, index):
-                    events.append(update)
+                events += ledger.note(piece, index)
             elif text := piece if isinstance(piece, str) else piece.raw:
                 ledger.pieces.append(text)
                 events.append(TextDelta(text, index))
@@ -121,7 +148,17 @@ class Pipeline:
             closed = ledger.close("pending") if asked else ledger.close() + ledger.deny_asked()
             events += (CardUpdate(card, False, index) for card in closed)
             unfinished = Suspended if asked else NeverRan
-            events += (unfinished(card, False, index) for card in open_cards(ledger.cards))
-            if asked:
-                events.append(question(asked[0], ledger.text))
+            events += (unfinished(card, False, index) for card in ledger.cards if card.is_open)
+            # A client that has calls to run sends their results, and is asked in reply to that.
+            runs = any(card.runner == "client" and card.state == "pending" for card in ledger.cards)
+            if asked and not runs:
+                events.append(Question(asked[0], gap_after(ledger.text[self._resumed_at :])))
         return [*events, end]
+
+
+def _resumed(card: Card, lost: bool) -> Card:
+    if card.approval == "denied":
+        return replace(card, state="error", result=REFUSED)
+    if not lost:
+        return replace(card, state="running")
+    return card if card.answer or card.decided_by else replace(card, state="interrupted")

@@ -1,18 +1,19 @@
-"""Writing down a reply as it passes: its cards as they change, and all of it at the end."""
+"""Writing down a turn as it passes: its cards as they change, and all of it at the end."""
 
 import asyncio
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from toolcards.history import memory
-from toolcards.history.memory import Remembered
+from toolcards.history.memory import Showing, Turn
+from toolcards.jsontext import Json
 from toolcards.model.cards import FINAL, ID_PREFIX, Card
 from toolcards.model.events import (
     CardUpdate,
@@ -21,6 +22,7 @@ from toolcards.model.events import (
     Event,
     NeverRan,
     Original,
+    Question,
     ReasoningDelta,
     RefusalDelta,
     SessionUpdate,
@@ -29,18 +31,19 @@ from toolcards.model.events import (
     TextDelta,
     Usage,
 )
+from toolcards.model.session import Session
+from toolcards.runs import catch_up
+from toolcards.runs.notes import Notes
 from toolcards.runs.pipeline import Pipeline
-from toolcards.store import sessions
+from toolcards.store import approvals
+from toolcards.store.database import StoreError
 from toolcards.store.rows import CardRow, ReplyRow, ReplyState
 from toolcards.store.store import Store
 from toolcards.telemetry.metrics import Metrics
 
-Shown = Callable[[int, str], str]
+Shown = Callable[[int, str], str | None]
 
-PROMPT_KEPT = 2000
 _ERROR_KEPT = 2000
-_NOTES_KEPT = 100_000
-_SOURCES_KEPT = 200
 _PROGRESS_STORED_SECONDS = 2.0
 _LARGE_CHARS = 1024 * 1024
 _CHARS_PER_CARD = 1000
@@ -50,86 +53,96 @@ def mint_card_id() -> str:
     return ID_PREFIX + secrets.token_hex(12)
 
 
-@dataclass(frozen=True)
-class Recorder:
-    """Where recordings go."""
+class Paused(NamedTuple):
+    """The cards of a turn that is resumed, and the last that its user has seen of it."""
 
-    store: Store
-    metrics: Metrics
-    # By reply id. A reply leaves only after the store has been given its end.
-    live: dict[str, "Recording"]
-
-
-class _Notes:
-    """What a choice says beside its text, as far as it is kept."""
-
-    def __init__(self) -> None:
-        self.reasoning: list[str] = []
-        self.refusal: list[str] = []
-        self.sources: dict[str, str] = {}
-        self._room = _NOTES_KEPT
-
-    def add(self, event: ReasoningDelta | RefusalDelta | Citation) -> None:
-        if isinstance(event, Citation):
-            if len(self.sources) < _SOURCES_KEPT and not self.sources.get(event.url):
-                self.sources[event.url] = event.title
-        elif isinstance(event, RefusalDelta):
-            self.refusal.append(event.text)
-        elif self._room > 0:
-            self.reasoning.append(event.text[: self._room])
-            self._room -= len(event.text)
+    cards: Sequence[CardRow]
+    since: Showing
 
 
 class Recording:
-    """A request's replies: one for each choice, of which the first is `reply`."""
+    """A run's replies: one for each choice, of which the first is `reply`."""
 
     def __init__(
-        self, recorder: Recorder, reply: ReplyRow, prompt: str, pipeline: Pipeline, *, task: bool
+        self,
+        store: Store,
+        metrics: Metrics,
+        reply: ReplyRow,
+        pipeline: Pipeline,
+        *,
+        approval_seconds: float,
+        task: bool = False,
+        setup: Json | None = None,
+        paused: Paused | None = None,
     ) -> None:
-        """A `task` is not shown as live, and is stored only if it makes calls."""
+        """A `task` is stored only if it makes calls, and `setup` only while the turn waits."""
         self.reply = reply
         self.pipeline = pipeline
-        self.cards: dict[str, CardRow] = {}
-        # Who allowed or denied a call, by the backend's id for it.
-        self.decided_by: dict[str, str] = {}
+        self.is_task = task
+        self.cards: dict[str, CardRow] = (
+            {row.card.id: row for row in paused.cards} if paused else {}
+        )
         self.last_byte_at: float | None = None
-        self._notes: defaultdict[int, _Notes] = defaultdict(_Notes)
+        self._store = store
+        self._metrics = metrics
+        self._approval_seconds = approval_seconds
+        self._setup = setup
+        self._paused = paused
+        self._notes: defaultdict[int, Notes] = defaultdict(Notes)
         self._progress_stored_at = 0.0
-        self._prompt_hash = memory.text_hash(prompt)
-        self._recorder = recorder
-        self._is_task = task
-        # The state and fingerprint with which `reply` was stored.
-        self._ending: tuple[ReplyState, str] | None = None
-
-    @contextmanager
-    def live(self) -> Iterator[None]:
-        live = self._recorder.live
-        if not self._is_task:
-            live[self.reply.id] = self
-        try:
-            yield
-        finally:
-            live.pop(self.reply.id, None)
+        self._earlier_usage = Usage.of(reply.usage) if reply.usage else None
+        # The text that the reply opened with, and the card that it ends by asking about.
+        self._lead = self._question = ""
+        # The backend's ids of the calls that were decided without asking, since its last request.
+        self._decided: Collection[str] = ()
+        if paused:
+            self._notes[0] = Notes.of(reply)
+            reply.ended_at = None
 
     def so_far(self, choice: int = 0) -> ReplyRow:
-        row = replace(self.reply, text=self.pipeline.choices[choice].ledger.text)
+        row = replace(self.reply, text=self.pipeline.choices[choice].ledger.text or self.reply.text)
         if choice:  # the backend's session goes on from the first
             row.id = self._reply_id(choice)
             row.leave_session()
         if notes := self._notes.get(choice):
-            row.reasoning = "".join(notes.reasoning) or None
-            row.refusal = "".join(notes.refusal) or None
-            row.sources = [{"url": url, "title": title} for url, title in notes.sources.items()]
+            notes.write(row)
         return row
 
-    def remembered(self) -> Remembered:
-        choice = self.pipeline.choices[0]
-        row = replace(self.so_far(), blocks=choice.blocks)
-        if self._ending:
-            row.state, row.fingerprint = self._ending
-        return row.remembered(choice.ledger.cards)
+    def move_to(self, session: Session, context: str) -> None:
+        self.reply = replace(self.reply.in_session(session), context=context)
 
-    def add(self, events: list[Event]) -> None:
+    def take_up(self, *, calls_lost: bool) -> list[Event]:
+        """The backend has the answers. Returns what the user has yet to see of the turn."""
+        if not self._paused:
+            return []
+        cards, reply = [row.card for row in self._paused.cards], self.reply
+        self.add(self.pipeline.resume(reply.text, cards, reply.blocks or (), lost=calls_lost))
+        return catch_up.missed(reply.text, self.pipeline.ledger.cards, self._paused.since)
+
+    def next_request(self) -> Turn:
+        """The turn so far, for a further request of the same reply."""
+        self._decided = ()
+        self.pipeline.count_anew()
+        choice = self.pipeline.choices[0]
+        return replace(self.so_far(), blocks=choice.blocks).turn(choice.ledger.cards)
+
+    def note_lead(self, events: Sequence[Event]) -> None:
+        self._lead = catch_up.text_of(events)
+
+    def note_decided(self, call_ids: Collection[str]) -> None:
+        self._decided = call_ids
+
+    def heard(self) -> None:
+        self.last_byte_at = time.time()
+
+    async def grants(self) -> list[Card]:
+        """None count while the store cannot say that they still hold."""
+        if not self._store.problem:
+            with suppress(StoreError):
+                return await self._store.run(partial(approvals.grants, reply=self.reply))
+        return []
+
+    def add(self, events: Sequence[Event]) -> None:
         """Note the events that the pipeline does not keep, and queue the cards for the store."""
         changed: defaultdict[int, list[CardRow]] = defaultdict(list)
         for event in events:
@@ -143,48 +156,63 @@ class Recording:
                     if type(event) is CardUpdate or self._progress_is_due():
                         changed[event.choice].append(row)
                 case Usage():
-                    self.reply.usage = event.public()
+                    self.reply.usage = event.plus(self._earlier_usage).public()
                 case SessionUpdate():
                     self.reply.handle = event.handle
+                    if not self.is_task:  # a turn that is killed is to keep its workspace
+                        changed.setdefault(0, [])
+                case Question():
+                    self._question = event.card.id
             if not (self.reply.first_byte_at or type(event) is StreamOpened):
                 self.reply.first_byte_at = time.time()
         for choice, rows in changed.items():
             so_far = partial(self.so_far, choice)
-            self._recorder.store.queue.save(self._reply_id(choice), so_far, rows, ended=False)
+            self._store.queue.save(self._reply_id(choice), so_far, rows, ended=False)
 
-    def withdraw(self) -> None:
-        """The request was refused after it had taken a place in a session."""
-        if self.reply.session_key:
-            reply_id = self.reply.id
-            self._recorder.store.queue.submit(lambda c: sessions.withdraw(c, reply_id), [reply_id])
+    async def finish(self, end: End, shown: Shown, taken: bool) -> None:
+        """Store the whole turn and wait for its commit. `taken` says that the backend had it."""
+        if self._paused and not taken:
+            self._store.give_back(self.reply.id)
+        else:
+            if not taken:
+                self.reply.leave_session()
+            await self._save_all(end, shown)
+        await self._store.queue.flush()
+        outcome = end.failure.code if end.failure else "done"
+        self._metrics.streams.labels(self.reply.view, outcome).inc()
+        if outcome.startswith(("upstream_", "frame_")):
+            self._metrics.upstream_errors.labels(self.reply.upstream, outcome).inc()
 
-    async def finish(self, end: End, shown: Shown, reached: bool) -> None:
-        """Store the whole reply, and wait for its commit."""
-        metrics, queue = self._recorder.metrics, self._recorder.store.queue
-        if not (reached and may_have_run(end)):
-            self.reply.leave_session()
-        self.reply.asked = [card.id for card in self.pipeline.choices[0].ledger.asked()] or None
-        self.reply.ended_at = time.time()
-        self.reply.last_byte_at = (
-            (self.last_byte_at or self.reply.started_at) if end.failure else self.reply.ended_at
-        )
-        self.reply.finish_reason = end.reason
+    async def _save_all(self, end: End, shown: Shown) -> None:
+        reply, ledger = self.reply, self.pipeline.ledger
+        reply.ended_at = now = time.time()
+        reply.last_byte_at = (self.last_byte_at or reply.started_at) if end.failure else now
+        reply.finish_reason, reply.owner = end.reason, None
+        reply.error = end.failure.message[:_ERROR_KEPT] if end.failure else None
+        reply.state, reply.asked, reply.setup, reply.deadline = _state(end), None, None, None
+        if ledger.asked():
+            decided = {c.tool_use_id: c.id for c in ledger.cards if c.tool_use_id in self._decided}
+            reply.asked = [*(card.id for card in ledger.asked()), *decided.values()]
+            reply.state, reply.setup = "waiting", self._setup
+            reply.deadline = now + self._approval_seconds
         for index, choice in self.pipeline.choices.items():
             for dialect in choice.scanner.malformed:
-                metrics.malformed.labels(dialect).inc()
+                self._metrics.malformed.labels(dialect).inc()
             cards = choice.ledger.cards
-            for card in cards:
-                metrics.cards.labels(card.state).inc()
+            self._count(cards)
             # After a Stop the next turn can come at once, and must find this reply in the queue.
             if not end.failure and _is_large(cards):
                 self._save(await asyncio.to_thread(self._finished, index, end, shown), index)
-            elif cards or not self._is_task:
+            elif cards or not self.is_task:
                 self._save(self._finished(index, end, shown), index)
-        await queue.flush()
-        outcome = end.failure.code if end.failure else "done"
-        metrics.streams.labels(self.reply.view, outcome).inc()
-        if outcome.startswith(("upstream_", "frame_")):
-            metrics.upstream_errors.labels(self.reply.upstream, outcome).inc()
+
+    def _count(self, cards: Sequence[Card]) -> None:
+        """A call that is open at a pause is counted by the run that ends it."""
+        before = self._paused.cards if self._paused else ()
+        counted = {row.card.id for row in before if not row.card.is_open}
+        for card in cards:
+            if not (card.id in counted or (card.is_open and self.reply.asked)):
+                self._metrics.cards.labels(card.state).inc()
 
     def _progress_is_due(self) -> bool:
         """The store has live output only for the viewers of other replicas."""
@@ -194,11 +222,12 @@ class Recording:
 
     def _card_row(self, update: CardUpdate) -> CardRow:
         card, old, now = update.card, self.cards.get(update.card.id), time.time()
+        decided_at = (old and old.decided_at) or (now if card.decided_by else None)
         # A call that is first seen at its end has no known duration.
-        duration = max(0, now - old.started_at) if old and card.state in FINAL else None
-        if duration is not None:
-            self._recorder.metrics.tool_duration.labels(card.state).observe(duration)
-        decided_by = self.decided_by.get(card.tool_use_id or "") if card.approval else None
+        duration = None
+        if old and card.state in FINAL and card.approval != "denied":
+            duration = max(0, now - (decided_at or old.started_at))
+            self._metrics.tool_duration.labels(card.state).observe(duration)
         row = self.cards[card.id] = CardRow(
             card,
             self._reply_id(update.choice),
@@ -206,15 +235,14 @@ class Recording:
             self.reply.model,
             old.started_at if old else now,
             duration,
-            decided_by,
-            (old and old.decided_at) or (now if decided_by else None),
+            decided_at,
         )
         return row
 
     def _save(self, row: ReplyRow, choice: int) -> None:
         # All its cards go again, so that the queue holds the reply whole while the store is down.
         rows = [self.cards[card.id] for card in self.pipeline.choices[choice].ledger.cards]
-        self._recorder.store.queue.save(row.id, lambda: row, rows, ended=True)
+        self._store.queue.save(row.id, lambda: row, rows, ended=True)
 
     def _reply_id(self, choice: int) -> str:
         return f"{self.reply.id}_{choice}" if choice else self.reply.id
@@ -222,18 +250,22 @@ class Recording:
     def _finished(self, index: int, end: End, shown: Shown) -> ReplyRow:
         choice, row = self.pipeline.choices[index], self.so_far(index)
         cards = choice.ledger.cards
-        row.shown = memory.text_hash(shown(index, row.text))
-        calls = ((c.tool_use_id or "", c.name, c.input) for c in cards if c.runner == "client")
-        if row.text or cards or not end.failure:  # no client sends back what it never got
-            row.fingerprint = memory.fingerprint(row.tenant, self._prompt_hash, row.shown, calls)
         row.digest, row.blocks = memory.digest(cards, choice.blocks), choice.blocks or None
-        row.state, row.error = (
-            _state(end),
-            end.failure.message[:_ERROR_KEPT] if end.failure else None,
-        )
-        row.owner = None
-        if not index:
-            self._ending = row.state, row.fingerprint
+        said = row.text if index else self._lead + row.text[len(self.reply.text) :]
+        if (text := shown(index, said)) is None:
+            return row
+        hashed = memory.text_hash(text)
+        if self._paused or row.asked:
+            start = self._paused.since.end if self._paused else 0
+            left = tuple(card.id for card in cards if card.is_open and row.asked)
+            showing = Showing(hashed, start, len(row.text), len(cards), left, self._question)
+            row.showings = [*(row.showings or ()), showing]
+        if not self._paused:
+            row.shown = hashed
+            calls = ((c.tool_use_id or "", c.name, c.input) for c in cards if c.runner == "client")
+            if said or cards or not end.failure:  # no client sends back what it never got
+                prompt = memory.text_hash(row.prompt)
+                row.fingerprint = memory.fingerprint(row.tenant, prompt, hashed, calls)
         return row
 
 
@@ -251,4 +283,5 @@ def may_have_run(end: End) -> bool:
 def _state(end: End) -> ReplyState:
     if not end.failure:
         return "done"
-    return "interrupted" if end.failure.code in ("client_left", "shutting_down") else "error"
+    stopped = end.failure.code in ("client_left", "stopped", "shutting_down")
+    return "interrupted" if stopped else "error"

@@ -124,7 +124,7 @@ class App:
         path, model = http.scope["path"], http.logged.get("model", "")
         from_viewer = http.headers.get("sec-fetch-site") == "same-origin"
         if path != "/favicon.ico" and not (from_viewer and http.scope["method"] == "GET"):
-            activity = self.services.runtime.activity
+            activity = self.services.runs.activity
             activity.note_refusal(error.status, error.code, error.message, path, model)
 
 

@@ -6,15 +6,17 @@ from collections.abc import Awaitable
 from contextlib import closing, nullcontext
 from functools import partial
 
+from toolcards.history.memory import tenant_of
 from toolcards.jsontext import dumps
-from toolcards.model.events import End, Event, Start, TextDelta
+from toolcards.model.events import End, Start, TextDelta
 from toolcards.model.request import Incoming, Request
 from toolcards.model.session import Session
 from toolcards.protocols.encoder import Encoder, EncoderOptions
 from toolcards.protocols.view import View
-from toolcards.runs.launch import launch
-from toolcards.runs.streams import CLIENT_LEFT, Stream
-from toolcards.runs.turn import LARGE_BODY, Turn, work_on
+from toolcards.runs import turns
+from toolcards.runs.launch import history_of
+from toolcards.runs.routed import LARGE_BODY, RoutedRequest, work_on
+from toolcards.runs.slots import CLIENT_LEFT, Slot
 from toolcards.server.http import Http, parse_body, rename_user
 from toolcards.server.passthrough import forward
 from toolcards.server.response import Response
@@ -34,42 +36,40 @@ class ChatRoute:
 
     async def count_tokens(self, http: Http) -> None:
         """The count of the history that the upstream would really be sent."""
-        turn = await self._turn(http, *await self._load(http, await self._body(http)))
-        outgoing = turn.dump(await turn.rebuild_history(), Session())
-        await forward(self.services, http, turn.backend, turn.backend.api.dump_count(outgoing))
+        runs, loaded = self.services.runs, await self._load(http, await self._body(http))
+        routed = await self._route(http, *loaded)
+        rebuild = await turns.rebuild_of(routed)
+        place, _ = await turns.locate(runs, routed, rebuild)
+        outgoing = routed.dump(await history_of(runs, routed, rebuild, place), Session())
+        await forward(self.services, http, routed.backend, routed.backend.api.dump_count(outgoing))
 
     async def begin(self, http: Http, request: Request, received: bytes) -> Awaitable[None]:
         """Start the reply, and return what waits for its end."""
-        stream = self.services.streams.admit()
+        slot = self.services.slots.admit()
         try:
-            http.socket.on_close(partial(stream.cancel, CLIENT_LEFT))
-            return await self.start(http, await self._turn(http, request, received), stream)
+            http.socket.on_close(partial(slot.cancel, CLIENT_LEFT))
+            return await self.start(http, await self._route(http, request, received), slot)
         except BaseException:
-            stream.close()
+            slot.close()
             raise
 
-    async def start(self, http: Http, turn: Turn, stream: Stream) -> Awaitable[None]:
-        if turn.is_local_task and not self.services.config.task_model:
-            events: list[Event] = [Start(), TextDelta(self.view.answer_task(turn.request))]
-            return _answer_locally(await self.response(http, turn), events, stream)
-        history = await turn.rebuild_history()
-        question = turn.next_question(history)
-        response = await self.response(http, turn)
-        if question:
-            return _answer_locally(response, question, stream)
-        run = await launch(turn, history, stream, response)
-        http.logged.update(upstream=turn.backend.settings.name, repairs=len(history.changes))
-        http.socket.on_close(run.client_left)
+    async def start(self, http: Http, routed: RoutedRequest, slot: Slot) -> Awaitable[None]:
+        response = await self.response(http, routed)
+        if routed.is_local_task and not self.services.config.task_model:
+            return _answer_locally(response, self.view.answer_task(routed.request), slot)
+        if run := await turns.take(self.services.runs, routed, slot, response):
+            http.logged.update(upstream=routed.backend.settings.name, repairs=run.repairs)
+            http.socket.on_close(run.unattended)
         return response.done
 
-    async def response(self, http: Http, turn: Turn) -> Response:
+    async def response(self, http: Http, routed: RoutedRequest) -> Response:
         heartbeat_seconds = self.services.config.limits.heartbeat_seconds
-        return Response(http, self.view, self.encoder(turn), heartbeat_seconds)
+        return Response(http, self.view, self.encoder(routed), heartbeat_seconds)
 
-    def encoder(self, turn: Turn) -> Encoder:
-        request, api, styles = turn.request, turn.backend.api.name, self.services.config.tools
+    def encoder(self, routed: RoutedRequest) -> Encoder:
+        request, api, styles = routed.request, routed.backend.api.name, self.services.config.tools
         options = EncoderOptions(
-            turn.token, int(time.time()), request.model, request.stream, api, styles
+            routed.token, int(time.time()), request.model, request.stream, api, styles
         )
         return self.view.encoder(request, options)
 
@@ -97,16 +97,17 @@ class ChatRoute:
         http.logged.update(view=self.view.name, model=request.model)
         return request, raw
 
-    async def _turn(self, http: Http, request: Request, received: bytes) -> Turn:
-        services, caller = self.services, http.caller
-        backend = await services.backends.choose(request.model, caller)
-        return Turn(services.runtime, backend, caller, request, self.view.name, received)
+    async def _route(self, http: Http, request: Request, received: bytes) -> RoutedRequest:
+        caller = http.caller
+        backend = await self.services.backends.choose(request.model, caller)
+        tenant = tenant_of(caller.keys, request.user)
+        return RoutedRequest(backend, caller, tenant, request, self.view.name, received)
 
 
-async def _answer_locally(response: Response, events: list[Event], stream: Stream) -> None:
+async def _answer_locally(response: Response, text: str, slot: Slot) -> None:
     """A reply that the proxy gives by itself. It is not stored."""
-    with closing(stream):
-        response.send(events)
+    with closing(slot):
+        response.send([Start(), TextDelta(text)])
         await response.flush(hurried=True)
         await response.finish(End(), reached=False, cards=0)
         await response.done

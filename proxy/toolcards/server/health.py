@@ -12,7 +12,7 @@ async def healthz(services: Services, http: Http) -> None:
 
 async def readyz(services: Services, http: Http) -> None:
     store = services.store
-    status = "draining" if services.streams.draining else "degraded" if store.problem else "ok"
+    status = "draining" if services.slots.draining else "degraded" if store.problem else "ok"
     # Anyone may ask, and the database's own words name its host and user. They are in the log.
     state = (
         "failing" if store.problem else "replaced" if store.file and store.file.replaced else "ok"
@@ -22,6 +22,6 @@ async def readyz(services: Services, http: Http) -> None:
 
 
 async def metrics(services: Services, http: Http) -> None:
-    services.metrics.sample(services.streams, services.store.queue)
+    services.metrics.sample(services.slots, services.store.queue)
     body = services.metrics.exposition()
     await http.respond(200, body, {"content-type": CONTENT_TYPE_PLAIN_0_0_4})

@@ -15,7 +15,7 @@ from toolcards.jsontext import load_object, string
 from toolcards.model.request import NO_RETRY, RequestError, bad_request
 from toolcards.protocols.api import Outgoing
 from toolcards.protocols.view import View
-from toolcards.runs.streams import CLIENT_LEFT, Stream
+from toolcards.runs.slots import CLIENT_LEFT, Slot
 from toolcards.server.http import Http
 from toolcards.server.services import Services
 
@@ -75,12 +75,12 @@ async def forward(services: Services, http: Http, backend: Backend, outgoing: Ou
     if not (isinstance(backend, HttpBackend) and backend.api.has_other_routes):
         raise RequestError(404, "not_found", f"The upstream {name} takes chats and nothing else.")
     outgoing.headers.update((n, http.headers[n]) for n in _SENT if n in http.headers)
-    with closing(services.streams.admit()) as stream:
-        http.socket.on_close(partial(stream.cancel, CLIENT_LEFT))
+    with closing(services.slots.admit()) as slot:
+        http.socket.on_close(partial(slot.cancel, CLIENT_LEFT))
         try:
-            async with stream.cancellable():
-                await _copy(http, stream, backend, outgoing, services.config.limits.frame_bytes)
-            problem = stream.cancelled.message if stream.cancelled else ""
+            async with slot.cancellable():
+                await _copy(http, slot, backend, outgoing, services.config.limits.frame_bytes)
+            problem = slot.cancelled.message if slot.cancelled else ""
         except aiohttp.ClientError as error:
             problem = backend.unreachable(error)
             if isinstance(error, _NOT_SENT):
@@ -91,7 +91,7 @@ async def forward(services: Services, http: Http, backend: Backend, outgoing: Ou
 
 
 async def _copy(
-    http: Http, stream: Stream, backend: HttpBackend, outgoing: Outgoing, frame_bytes: int
+    http: Http, slot: Slot, backend: HttpBackend, outgoing: Outgoing, frame_bytes: int
 ) -> None:
     async with backend.request(outgoing, http.caller) as response:
         kept = {name: response.headers[name] for name in _RETURNED if name in response.headers}
@@ -107,6 +107,6 @@ async def _copy(
         await http.start(response.status, returned)
         scrubber = backend.scrubber.stream(frame_bytes)
         async for data in response.content.iter_any():
-            stream.active, data = True, scrubber.feed(data)
+            slot.active, data = True, scrubber.feed(data)
             await http.send({"type": "http.response.body", "body": data, "more_body": True})
     await http.send({"type": "http.response.body", "body": scrubber.finish()})

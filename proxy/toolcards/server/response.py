@@ -16,6 +16,7 @@ from toolcards.model.events import (
 from toolcards.model.request import NO_RETRY
 from toolcards.protocols.encoder import Encoder
 from toolcards.protocols.view import View
+from toolcards.runs.log import Subscriber
 from toolcards.server.http import Http
 
 STREAM_HEADERS = {
@@ -28,11 +29,12 @@ _STATUS_OF = {
     "shutting_down": 503,
     "internal_error": 500,
     "client_left": 499,
+    "stopped": 409,
 }
 
 
-class Response:
-    """A run's client. Its stream opens when the upstream's does, so an error keeps its status."""
+class Response(Subscriber):
+    """Its stream opens when the upstream's does, so an error keeps its status."""
 
     def __init__(self, http: Http, view: View, encoder: Encoder, heartbeat_seconds: float) -> None:
         self.upstream_headers: Mapping[str, str] = {}
@@ -49,6 +51,9 @@ class Response:
         # Set on each write. The next tick moves `_last_write`.
         self._wrote = True
         self._last_write = 0.0
+
+    def accepted(self, headers: Mapping[str, str]) -> None:
+        self.upstream_headers = headers
 
     def send(self, events: list[Event]) -> bool:
         if len(events) == 1 and type(only := events[0]) is TextDelta:
@@ -72,9 +77,6 @@ class Response:
         if self._opening:
             await self.open()
         await self._socket.drain()
-
-    async def flush(self, *, hurried: bool) -> None:
-        return
 
     def shown(self, choice: int, text: str) -> str:
         return self.encoder.shown(choice, text)

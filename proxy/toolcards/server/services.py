@@ -8,10 +8,8 @@ from dataclasses import dataclass, field
 from toolcards.backends.routing import Backends, new_session
 from toolcards.config.keys import Keys
 from toolcards.config.model import Config
-from toolcards.runs.activity import Activity
-from toolcards.runs.approvals import Approvals
-from toolcards.runs.runtime import Runtime
-from toolcards.runs.streams import Streams
+from toolcards.runs.runs import Runs
+from toolcards.runs.slots import Slots
 from toolcards.server.intake import Intake
 from toolcards.store.database import open_engine
 from toolcards.store.store import Store
@@ -23,9 +21,9 @@ class Services:
     config: Config
     backends: Backends
     store: Store
-    streams: Streams
+    slots: Slots
     metrics: Metrics
-    runtime: Runtime
+    runs: Runs
     intake: Intake = field(default_factory=Intake)
 
 
@@ -41,17 +39,17 @@ async def open_services(config: Config, keys: Keys) -> AsyncIterator[Services]:
         ) as store,
         new_session(config) as session,
     ):
-        streams, metrics = Streams(config.limits), Metrics()
-        clock = asyncio.create_task(streams.run_clock())
-        sampling = asyncio.create_task(metrics.sample_continually(streams, store.queue))
-        backends = Backends(config, keys, session)
-        approvals = Approvals(store, config.limits.approval_seconds)
-        runtime = Runtime(store, metrics, {}, Activity(), config.limits, streams, approvals)
+        backends, metrics = Backends(config, keys, session), Metrics()
+        runs = Runs(store, backends, metrics, config.limits)
+        chores = [
+            asyncio.create_task(runs.slots.run_clock()),
+            asyncio.create_task(runs.sweep_continually()),
+            asyncio.create_task(metrics.sample_continually(runs.slots, store.queue)),
+        ]
         try:
-            yield Services(config, backends, store, streams, metrics, runtime)
+            yield Services(config, backends, store, runs.slots, metrics, runs)
         finally:
-            await approvals.close()
-            clock.cancel()
-            sampling.cancel()
+            for chore in chores:
+                chore.cancel()
             for backend in backends.all:
                 await backend.close()

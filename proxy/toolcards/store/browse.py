@@ -14,8 +14,6 @@ from msgspec import Struct
 
 from toolcards.display import ToolStyle
 from toolcards.jsontext import dumps
-from toolcards.model.cards import Card
-from toolcards.store.reads import card_with_reply
 from toolcards.store.rows import CardRow, ReplyRow
 from toolcards.store.schema import cards, replies
 from toolcards.store.titles import SOURCES, TitleSearch
@@ -258,21 +256,6 @@ def title(connection: sa.Connection, conversation_id: str) -> str | None:
     return prompt
 
 
-def turns(
-    connection: sa.Connection, conversation_id: str
-) -> Sequence[tuple[str, str, Card | None]]:
-    """Each reply that a client would send back, oldest first: its prompt, text and question."""
-    query = sa.select(replies.c.prompt, replies.c.text, replies.c.asked)
-    query = _along(
-        query.where(replies.c.fingerprint != ""), replies.c.conversation, conversation_id, sa.asc
-    )
-    found = []
-    for prompt, text, asked in connection.execute(query).all():
-        stored = card_with_reply(connection, asked[0]) if asked else None
-        found.append((prompt, text, stored[0].card if stored else None))
-    return found
-
-
 _other = replies.alias()
 _before = sa.select(_other.c.id).where(_other.c.seq < replies.c.seq)
 _EARLIER = _along(_before, _other.c.conversation, replies.c.conversation).limit(1)
@@ -324,16 +307,3 @@ def distinct(connection: sa.Connection, column: sa.Column[str]) -> list[str]:
     while len(values) <= _MOST_NAMES and (value := connection.scalar(after, {"last": values[-1]})):
         values.append(value)
     return values[1:]
-
-
-_MARK = sa.select(
-    sa.select(sa.func.max(replies.c.seq)).scalar_subquery(),
-    sa.select(sa.func.max(cards.c.seq)).scalar_subquery(),
-    sa.select(sa.func.count()).where(replies.c.owner.is_not(None)).scalar_subquery(),
-    sa.select(sa.func.count()).where(cards.c.state == "running").scalar_subquery(),
-)
-
-
-def mark(connection: sa.Connection) -> tuple[int | None, ...]:
-    """A value that changes when a reply or a call starts or ends."""
-    return tuple(connection.execute(_MARK).one())

@@ -7,10 +7,11 @@ reply whose owner's lock is free will never be finished.
 import asyncio
 import logging
 import secrets
+import sqlite3
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from math import inf
 from pathlib import Path
 
@@ -26,6 +27,7 @@ Listener = Callable[[Sequence[str] | None], None]
 
 _CHANNEL = "toolcards"
 _IDS_PER_NOTICE = 200  # a payload holds 8,000 bytes
+_LOOK_SECONDS = 0.05
 _RECONNECT_SECONDS = 0.5
 # A living replica loses its lock with its connection, and needs a moment to take it again.
 _ABSENT_SECONDS = 3.0
@@ -58,6 +60,10 @@ class Peers(ABC):
     @abstractmethod
     async def leave(self) -> None: ...
 
+    def want_news(self, wanted: bool) -> None:
+        """Whether anything in this process waits to hear of the others' commits."""
+        return
+
     @abstractmethod
     def is_dead(self, connection: sa.Connection, owner: str) -> bool: ...
 
@@ -67,15 +73,48 @@ class Peers(ABC):
 
 
 class FilePeers(Peers):
-    """Processes on one SQLite file. They share its data, and do not hear from each other."""
+    """Processes on one SQLite file.
+
+    SQLite notifies nobody. So while there are others and news is wanted, this reads its counter of
+    commits, and tells that anything may have changed.
+    """
 
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.folder = Path(f"{path}-locks")
+        self._path = path
+        self._listener: Listener | None = None
+        self._task: asyncio.Task[None] | None = None
         self._lock = FileLock(self.folder / self.me, thread_local=False)
 
     async def join(self, listener: Listener) -> None:
+        self._listener = listener
         self.hold_lock()
+
+    def want_news(self, wanted: bool) -> None:
+        if wanted and self._listener and not self._task:
+            self._task = asyncio.create_task(self._listen(self._listener))
+        elif self._task and not wanted:
+            self._task.cancel()
+            self._task = None
+
+    async def _listen(self, listener: Listener) -> None:
+        uri = f"{self._path.as_uri()}?mode=ro"
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            with suppress(OSError, sqlite3.Error):
+                if not self._has_company():
+                    continue
+                seen = None
+                with closing(sqlite3.connect(uri, uri=True, timeout=0)) as connection:
+                    while self._has_company():
+                        if seen != (seen := connection.execute("PRAGMA data_version").fetchone()):
+                            listener(None)
+                        await asyncio.sleep(_LOOK_SECONDS)
+                listener(None)
+
+    def _has_company(self) -> bool:
+        return any(path.name != self.me for path in self.folder.iterdir())
 
     def hold_lock(self) -> None:
         """Take this process's lock, anew if it was deleted with the store."""
@@ -86,6 +125,7 @@ class FilePeers(Peers):
             self._lock.acquire()
 
     async def leave(self) -> None:
+        self.want_news(False)
         self._lock.release()
         (self.folder / self.me).unlink(missing_ok=True)
 

@@ -1,18 +1,17 @@
 """The look-ups that chats and the command line need. They block."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
-from msgspec.structs import replace
 
-from toolcards.history.memory import Remembered
+from toolcards.history.memory import Turn, Wanted
 from toolcards.jsontext import Json
 from toolcards.model.cards import Card
 from toolcards.store.rows import CardRow, ReplyRow
-from toolcards.store.schema import cards, replies
+from toolcards.store.schema import cards, literal, replies
 
 _MOST_PARAMETERS = 10_000
 
@@ -39,9 +38,10 @@ _BY_FINGERPRINT = sa.select(replies).where(replies.c.fingerprint.in_(_IDS))
 _BY_FINGERPRINT_HERE = _BY_FINGERPRINT.where(_HERE)
 _BY_TEXT_HERE = sa.select(replies).where(_HERE, replies.c.shown.in_(_IDS))
 _CARDS_OF = sa.select(cards).where(cards.c.reply_id.in_(_IDS))
-_CONTINUING = sa.select(cards).where(
-    cards.c.conversation == sa.bindparam("conversation"), cards.c.continues.in_(_IDS)
+_BY_MESSAGE_HERE = sa.select(replies).where(
+    _HERE, replies.c.message_id.in_(_IDS), replies.c.message_id != literal("")
 )
+_CUT_SHORT = sa.select(replies).where(replies.c.place.in_(_IDS), replies.c.state != literal("done"))
 _CARD_IDS_OF = sa.select(cards.c.id).where(cards.c.reply_id.in_(_IDS))
 _EXISTING = sa.select(replies.c.id).where(replies.c.id.in_(_IDS))
 
@@ -54,20 +54,13 @@ def _select(
         yield from connection.execute(query, {"ids": listed[at : at + _MOST_PARAMETERS], **values})
 
 
-def recall(
-    connection: sa.Connection,
-    tenant: str,
-    conversation: str,
-    card_ids: Collection[str],
-    fingerprints: Mapping[str, int],
-    texts: Mapping[str, str] = {},
-) -> list[Remembered]:
-    """The tenant's replies that have one of these cards or fingerprints, oldest first.
+def recall(connection: sa.Connection, wanted: Wanted) -> list[Turn]:
+    """The tenant's turns that a request may be showing, oldest first.
 
-    Of those that share a fingerprint only the latest comes, unless there are just as many as
-    `fingerprints` says that the request holds. For a fingerprint that none has, those of the
-    conversation come that have its hash in `texts`.
+    Of those that share a fingerprint only the latest comes, unless there are just as many as the
+    request holds. For a fingerprint that none has, those come that have its text or its place.
     """
+    conversation, fingerprints = wanted.conversation, wanted.fingerprints
     groups: dict[tuple[str, bool], tuple[int, bool]] = {}
     latest: list[int] = []
     repeated: dict[bool, list[str]] = {True: [], False: []}
@@ -77,42 +70,65 @@ def recall(
         latest.append(seq)
         if count == fingerprints[fingerprint] > 1:
             repeated[bool(here)].append(fingerprint)
-    known = {fingerprint for fingerprint, _ in groups}
-    unknown = {shown for one, shown in texts.items() if conversation and one not in known}
+    unknown = fingerprints.keys() - {fingerprint for fingerprint, _ in groups}
+    texts = {wanted.texts[one] for one in unknown if conversation}
+    named = [wanted.message_id] if wanted.message_id else []
     rows = chain(
-        _select(connection, _BY_TEXT_HERE, unknown, conversation=conversation),
+        _select(connection, _BY_MESSAGE_HERE, named, conversation=conversation),
+        _select(connection, _BY_TEXT_HERE, texts, conversation=conversation),
+        _select(connection, _CUT_SHORT, [*wanted.unanswered, *map(wanted.places.get, unknown)]),
         _select(connection, _BY_SEQ, latest),
-        _select(connection, _BY_CARD, card_ids),
+        _select(connection, _BY_CARD, wanted.card_ids),
         _select(connection, _BY_FINGERPRINT, repeated[False]),
         _select(connection, _BY_FINGERPRINT_HERE, repeated[True], conversation=conversation),
     )
     by_seq = {row.seq: row for row in rows}
     in_order = (ReplyRow.of(by_seq[seq]) for seq in sorted(by_seq))
-    found = [reply for reply in in_order if reply.tenant == tenant]
-    by_reply: defaultdict[str, list[Card]] = defaultdict(list)
-    # A reply that a crash left open has cards but no digest.
-    for row in cards_of(connection, [r.id for r in found if r.digest or not r.fingerprint]):
-        by_reply[row.reply_id].append(row.card)
-    remembered = [
-        reply.remembered(
+    found = [reply for reply in in_order if reply.tenant == wanted.tenant]
+    by_reply = _cards_by_reply(connection, found)
+    return [
+        reply.turn(
             by_reply[reply.id],
             *groups.get((reply.fingerprint, reply.conversation == conversation), (1, False)),
         )
         for reply in found
     ]
-    resumed = {card.continues for reply in remembered for card in reply.cards}
-    return [_with_outcomes(connection, r, resumed) if r.asked else r for r in remembered]
 
 
-def _with_outcomes(
-    connection: sa.Connection, reply: Remembered, resumed: Collection[str | None]
-) -> Remembered:
-    """The reply after an answer is in no history if the admin gave it, or the client lost it."""
-    open_ids = [c.id for c in reply.cards if c.state == "pending" and c.id not in resumed]
-    if not open_ids or any(card.approval == "asked" for card in reply.cards):
-        return reply
-    rows = _select(connection, _CONTINUING, open_ids, conversation=reply.conversation)
-    return replace(reply, outcomes={row.continues: CardRow.of(row).card for row in rows})
+def path(connection: sa.Connection, tenant: str, last: str) -> list[Turn]:
+    """A turn of this tenant, after all that led to it. It begins after any that was pruned."""
+    links = sa.select(replies.c.id, replies.c.parent).where(replies.c.tenant == tenant)
+    line = links.where(replies.c.id == last).cte(recursive=True)
+    line = line.union(links.join(line, replies.c.id == line.c.parent))
+    query = sa.select(replies).where(replies.c.id.in_(sa.select(line.c.id)))
+    by_id = {row.id: ReplyRow.of(row) for row in connection.execute(query)}
+    found: list[ReplyRow] = []
+    while one := by_id.pop((found[-1].parent or "") if found else last, None):
+        found.append(one)
+    return turns(connection, found[::-1])
+
+
+def reply(connection: sa.Connection, reply_id: str) -> ReplyRow | None:
+    row = connection.execute(sa.select(replies).where(replies.c.id == reply_id)).first()
+    return ReplyRow.of(row) if row else None
+
+
+def turn(connection: sa.Connection, reply_id: str) -> Turn | None:
+    row = reply(connection, reply_id)
+    return turns(connection, [row])[0] if row else None
+
+
+def turns(connection: sa.Connection, rows: Sequence[ReplyRow]) -> list[Turn]:
+    by_reply = _cards_by_reply(connection, rows)
+    return [row.turn(by_reply[row.id]) for row in rows]
+
+
+def _cards_by_reply(connection: sa.Connection, rows: Sequence[ReplyRow]) -> dict[str, list[Card]]:
+    by_reply: defaultdict[str, list[Card]] = defaultdict(list)
+    # A reply that a crash left open has cards but no digest.
+    for row in cards_of(connection, [r.id for r in rows if r.digest or not r.fingerprint]):
+        by_reply[row.reply_id].append(row.card)
+    return by_reply
 
 
 def cards_of(connection: sa.Connection, reply_ids: Collection[str]) -> Iterator[CardRow]:
@@ -131,8 +147,12 @@ def card_with_reply(connection: sa.Connection, card_id: str) -> tuple[CardRow, R
     card = connection.execute(sa.select(cards).where(cards.c.id == card_id)).first()
     if card is None:
         return None
-    reply = connection.execute(sa.select(replies).where(replies.c.id == card.reply_id)).first()
-    return (CardRow.of(card), ReplyRow.of(reply)) if reply else None
+    row = reply(connection, card.reply_id)
+    return (CardRow.of(card), row) if row else None
+
+
+def owned_by(connection: sa.Connection, owner: str) -> list[str]:
+    return list(connection.scalars(sa.select(replies.c.id).where(replies.c.owner == owner)))
 
 
 def owners(connection: sa.Connection) -> Sequence[str]:

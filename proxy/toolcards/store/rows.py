@@ -8,12 +8,12 @@ import sqlalchemy as sa
 from msgspec import Struct
 
 from toolcards.display import ToolStyle
-from toolcards.history.memory import KeptBlock, Remembered, hash_of
+from toolcards.history.memory import KeptBlock, Showing, Turn, hash_of
 from toolcards.jsontext import Json, timestamp
-from toolcards.model.cards import Card, ResultFile
+from toolcards.model.cards import Ask, Card, ResultFile
 from toolcards.model.session import Session
 
-ReplyState = Literal["open", "done", "error", "interrupted"]
+ReplyState = Literal["open", "waiting", "done", "error", "interrupted"]
 # Format 0001 kept the blocks of one API, and did not name it.
 _FIRST_FORMAT = {"api": "anthropic"}
 # What stands for the dialect of a call that the client runs, in the table and in exports.
@@ -49,7 +49,7 @@ class ReplyRow(Struct, kw_only=True):
     handle: Json | None = None
     lineage: str | None = None
     asked: Sequence[str] | None = None
-    always_allowed: Sequence[str] | None = None
+    showings: Sequence[Showing] | None = None
     finish_reason: str | None = None
     reasoning: str | None = None
     refusal: str | None = None
@@ -58,6 +58,12 @@ class ReplyRow(Struct, kw_only=True):
     first_byte_at: float | None = None
     # When the upstream was last heard from, to within a second.
     last_byte_at: float | None = None
+    message_id: str = ""
+    place: str = ""
+    user_name: str = ""
+    parent: str | None = None
+    setup: Json | None = None
+    deadline: float | None = None
 
     @classmethod
     def of(cls, row: sa.Row[Any]) -> "ReplyRow":
@@ -66,13 +72,19 @@ class ReplyRow(Struct, kw_only=True):
         columns["blocks"] = [
             KeptBlock(**{**_FIRST_FORMAT, **kept}) for kept in columns["blocks"] or ()
         ]
+        columns["showings"] = msgspec.convert(columns["showings"], list[Showing] | None)
         return cls(**{name: columns[name] for name in cls.__struct_fields__})
+
+    @property
+    def is_unanswered(self) -> bool:
+        """Whether it has ended at a question, which its backend may still be waiting on."""
+        return self.state == "interrupted" and bool(self.asked)
 
     def values(self) -> Json:
         return msgspec.structs.asdict(self)
 
     def in_session(self, session: Session) -> "ReplyRow":
-        if not (session.id and session.turn):
+        if not session.id:
             return self
         return msgspec.structs.replace(
             self,
@@ -80,14 +92,16 @@ class ReplyRow(Struct, kw_only=True):
             session_origin=session.origin,
             session_turn=session.turn,
             session_key=hash_of(self.tenant, self.upstream, session.id),
+            # Until the backend gives another, the session goes on from here.
+            handle=session.handle if session.origin == "continued" else None,
         )
 
     def leave_session(self) -> None:
         self.session = self.session_origin = ""
         self.session_turn, self.session_key, self.handle = 0, None, None
 
-    def remembered(self, cards: Sequence[Card], alike: int = 1, varied: bool = False) -> Remembered:
-        return Remembered(
+    def turn(self, cards: Sequence[Card], alike: int = 1, varied: bool = False) -> Turn:
+        return Turn(
             id=self.id,
             conversation=self.conversation,
             text=self.text,
@@ -106,9 +120,10 @@ class ReplyRow(Struct, kw_only=True):
             session_turn=self.session_turn,
             handle=self.handle or {},
             lineage=self.lineage,
-            asked=self.asked or (),
-            always_allowed=self.always_allowed or (),
-            ended_at=self.ended_at or 0,
+            prompt=self.prompt,
+            showings=self.showings or (),
+            place=self.place,
+            message_id=self.message_id,
         )
 
 
@@ -119,8 +134,6 @@ class CardRow(Struct, frozen=True):
     model: str
     started_at: float
     duration: float | None = None
-    # Who allowed or denied the call, and when.
-    decided_by: str | None = None
     decided_at: float | None = None
 
     @classmethod
@@ -144,9 +157,17 @@ class CardRow(Struct, frozen=True):
             parent=columns["parent"],
             attachments=tuple(ResultFile(**file) for file in columns["attachments"] or ()),
             outcome_known=bool(columns["outcome_known"]),
-            continues=columns["continues"],
+            ask=msgspec.convert(columns["ask"], Ask | None),
+            answer=columns["answer"],
+            decided_by=columns["decided_by"],
+            grant=columns["grant_id"],
         )
         return cls(card, *(columns[name] for name in cls.__struct_fields__[1:]))
+
+    @property
+    def decided_by(self) -> str | None:
+        """An answer that waits for the turn's others has decided nothing yet."""
+        return None if self.card.approval == "asked" else self.card.decided_by
 
     @property
     def dialect(self) -> str:
@@ -172,13 +193,15 @@ class CardRow(Struct, frozen=True):
             "started_at": self.started_at,
             "duration": self.duration,
             "approval": card.approval,
-            "decided_by": self.decided_by,
+            "decided_by": card.decided_by,
             "decided_at": self.decided_at,
             "progress": card.progress,
             "parent": card.parent,
             "attachments": card.attachments or None,
             "outcome_known": int(card.outcome_known),
-            "continues": card.continues,
+            "ask": card.ask,
+            "answer": card.answer,
+            "grant": card.grant,
         }
 
     def public(self, styles: Mapping[str, ToolStyle]) -> Json:
@@ -192,6 +215,7 @@ class CardRow(Struct, frozen=True):
             "started_at": timestamp(self.started_at),
             "duration_ms": None if self.duration is None else round(self.duration * 1000),
             "decided_by": self.decided_by,
+            "grant": self.card.grant,
             "decided_at": self.decided_at and timestamp(self.decided_at),
         }
 

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from toolcards.jsontext import dumps, loads, well_formed
 
-VERSION = "0002"
+VERSION = "0003"
 VERSION_TABLE = "toolcards_version"
 
 _ESCAPED = re.compile("\uffff(.)", re.DOTALL)
@@ -49,7 +49,13 @@ class JsonText(sa.TypeDecorator[Any]):
 metadata = sa.MetaData()
 _SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
-# Times are seconds since the epoch.
+
+def _partial(name: str, where: str, *columns: str, unique: bool = False) -> sa.Index:
+    only = sa.text(where)
+    return sa.Index(name, *columns, unique=unique, sqlite_where=only, postgresql_where=only)
+
+
+# A row is a turn, with all the replies in which it was shown. Times are seconds since the epoch.
 replies = sa.Table(
     "toolcards_replies",
     metadata,
@@ -84,32 +90,35 @@ replies = sa.Table(
     sa.Column("session_key", sa.Text),
     sa.Column("handle", JsonText),
     sa.Column("lineage", sa.Text),
-    # The ids of the cards for which it asked an approval.
+    # The ids of the cards whose decisions resume it, if it ended in a pause.
     sa.Column("asked", JsonText),
-    # The tools that the user has allowed for the rest of the session.
-    sa.Column("always_allowed", JsonText),
+    sa.Column("showings", JsonText),
     sa.Column("finish_reason", AnyText),
     sa.Column("reasoning", AnyText),
     sa.Column("refusal", AnyText),
     sa.Column("sources", JsonText),
     sa.Column("first_byte_at", sa.Double),
     sa.Column("last_byte_at", sa.Double),
-    sa.Index(
+    sa.Column("message_id", AnyText, nullable=False, server_default=""),
+    sa.Column("place", sa.Text, nullable=False, server_default=""),
+    sa.Column("user_name", AnyText, nullable=False, server_default=""),
+    sa.Column("parent", sa.Text),
+    # While it waits for an answer: what it keeps of its request, and until when.
+    sa.Column("setup", JsonText),
+    sa.Column("deadline", sa.Double),
+    _partial(
         "toolcards_replies_session",
+        "session_key IS NOT NULL",
         "session_key",
         "session_turn",
         unique=True,
-        sqlite_where=sa.text("session_key IS NOT NULL"),
-        postgresql_where=sa.text("session_key IS NOT NULL"),
     ),
     sa.Index("toolcards_replies_fingerprint", "fingerprint", "digest", "conversation", "seq"),
     sa.Index("toolcards_replies_conversation", "conversation", "seq"),
-    sa.Index(
-        "toolcards_replies_owner",
-        "owner",
-        sqlite_where=sa.text("owner IS NOT NULL"),
-        postgresql_where=sa.text("owner IS NOT NULL"),
-    ),
+    _partial("toolcards_replies_owner", "owner IS NOT NULL", "owner"),
+    _partial("toolcards_replies_place", "state != 'done'", "place"),
+    _partial("toolcards_replies_waiting", "state = 'waiting'", "deadline"),
+    _partial("toolcards_replies_message", "message_id != ''", "message_id"),
 )
 
 cards = sa.Table(
@@ -138,14 +147,25 @@ cards = sa.Table(
     sa.Column("progress", AnyText),
     sa.Column("parent", sa.Text),
     sa.Column("attachments", JsonText),
-    sa.Column("continues", sa.Text),
+    sa.Column("grant_id", sa.Text, key="grant"),
     sa.Column("outcome_known", sa.Integer, nullable=False, server_default="1"),
+    sa.Column("ask", JsonText),
+    # A card that was allowed with the answer "always" is a grant, until it is revoked.
+    sa.Column("answer", sa.Text),
+    sa.Column("revoked_at", sa.Double),
+    _partial("toolcards_cards_grants", "answer = 'always'", "conversation"),
     sa.Index("toolcards_cards_reply", "reply_id"),
     sa.Index("toolcards_cards_name", "name", "seq"),
     sa.Index("toolcards_cards_state", "state", "seq"),
     sa.Index("toolcards_cards_conversation", "conversation", "seq"),
     sa.Index("toolcards_cards_model", "model", "seq"),
 )
+
+
+def literal(text: str) -> sa.ColumnElement[str]:
+    """A planner takes a partial index only for a condition whose constant it can see."""
+    return sa.literal_column(f"'{text}'")
+
 
 # Small facts that replicas share, such as learned tool names. One without an expiry stays.
 facts = sa.Table(

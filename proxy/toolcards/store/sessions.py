@@ -9,30 +9,22 @@ from toolcards.store.schema import replies
 from toolcards.store.writes import insert
 
 
-def _newest(reply: ReplyRow, selected: sa.Column[str] | sa.Table) -> sa.Select[Any]:
+def _in_a_session(reply: ReplyRow, selected: sa.Column[str] | sa.Table) -> sa.Select[Any]:
     same = replies.c.conversation == reply.conversation, replies.c.tenant == reply.tenant
-    return sa.select(selected).where(*same).order_by(replies.c.seq.desc()).limit(1)
-
-
-def _in_a_session(reply: ReplyRow) -> sa.ColumnElement[bool]:
-    return sa.and_(replies.c.upstream == reply.upstream, replies.c.session_key.is_not(None))
-
-
-def newest_id(connection: sa.Connection, reply: ReplyRow) -> object:
-    """The id of the newest reply in the conversation that `reply` is to join."""
-    return connection.scalar(_newest(reply, replies.c.id))
+    query = sa.select(selected).where(*same, replies.c.session_key.is_not(None))
+    return query.order_by(replies.c.seq.desc()).limit(1)
 
 
 def newest_turn(connection: sa.Connection, reply: ReplyRow) -> ReplyRow | None:
-    """The newest reply of that conversation that ran in a session of the same upstream."""
-    row = connection.execute(_newest(reply, replies).where(_in_a_session(reply))).first()
+    """The newest turn that ran in a session of the conversation and upstream of `reply`."""
+    query = _in_a_session(reply, replies).where(replies.c.upstream == reply.upstream)
+    row = connection.execute(query).first()
     return ReplyRow.of(row) if row else None
 
 
 def has_begun(connection: sa.Connection, reply: ReplyRow) -> bool:
-    """Whether that conversation's first session has been used. Format 0001 named no upstream."""
-    used = sa.or_(_in_a_session(reply), replies.c.upstream == "")
-    return connection.scalar(_newest(reply, replies.c.id).where(used)) is not None
+    """Whether that conversation's first session has been used."""
+    return connection.scalar(_in_a_session(reply, replies.c.id)) is not None
 
 
 def take_turn(connection: sa.Connection, reply: ReplyRow) -> bool:

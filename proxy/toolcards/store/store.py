@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -12,10 +12,10 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
-from toolcards.history.memory import Remembered
+from toolcards.history.memory import Turn, Wanted
 from toolcards.model.cards import Card
 from toolcards.model.limits import Limits
-from toolcards.store import prune, reads, writes
+from toolcards.store import approvals, prune, reads, writes
 from toolcards.store.committer import Committer
 from toolcards.store.database import StoreError, cause, is_locked
 from toolcards.store.file import StoreFile
@@ -31,6 +31,7 @@ T = TypeVar("T")
 _SWEEP_SECONDS = 2.0
 _EXIT_POLL_SECONDS = 0.05
 _PRUNE_SECONDS = 3600.0
+_SILENT = "the database does not answer"
 _DAY = 86_400
 _QUEUE_BYTES = Limits().store_queue_bytes
 
@@ -52,26 +53,77 @@ class Store:
         self._spools = Spools(engine)
         self._listeners: set[Listener] = set()
         self._read_problem: str | None = None
+        # Transactions that were given up, and that may yet commit.
+        self._in_doubt = 0
         # Browsing has threads of its own, so that a slow search cannot hold up a chat.
         self._chat_threads = ThreadPoolExecutor(4, "toolcards-chat")
         self._browse_threads = ThreadPoolExecutor(2, "toolcards-browse")
 
     @property
     def problem(self) -> str | None:
-        return self.queue.problem or self._read_problem
+        return self.queue.problem or self._read_problem or (_SILENT if self._in_doubt else None)
 
     @contextmanager
     def watch(self, listener: Listener) -> Iterator[None]:
         """Hear of every commit, this replica's or another's. The listener must be quick."""
         self._listeners.add(listener)
+        self.peers.want_news(True)
         try:
             yield
         finally:
             self._listeners.discard(listener)
+            self.peers.want_news(bool(self._listeners))
 
-    async def run(self, work: Callable[[sa.Connection], T]) -> T:
-        """One short transaction that a chat waits for. Raises StoreError."""
+    async def until(self, look: Callable[[], Awaitable[T | None]], reply_id: str = "") -> T:
+        """What `look` finds, which is tried now and whenever that reply, or any, has changed."""
+        changed = asyncio.Event()
+
+        def hear(reply_ids: Sequence[str] | None) -> None:
+            if reply_ids is None or not reply_id or reply_id in reply_ids:
+                changed.set()
+
+        with self.watch(hear):
+            while (found := await look()) is None:
+                await changed.wait()
+                changed.clear()
+        return found
+
+    async def until_news(self) -> None:
+        """Wait for the next commit, or the next look at whether the database answers."""
+        changed = asyncio.Event()
+        with self.watch(lambda _: changed.set()):
+            await changed.wait()
+
+    def announce(self, reply_ids: Sequence[str]) -> None:
+        """Tell all who watch that `run` has changed these replies."""
+        self.queue.submit(lambda _: None, reply_ids)
+
+    def give_back(self, reply_id: str) -> None:
+        """The answers with which this process took a turn up never reached its backend."""
+        self.queue.submit(lambda c: approvals.take_back(c, reply_id, self.peers.me), [reply_id])
+
+    async def run(
+        self, work: Callable[[sa.Connection], T], undo: Callable[[], None] | None = None
+    ) -> T:
+        """One short transaction that a chat waits for. Raises StoreError.
+
+        It may then have committed all the same, so `undo` is called once it is over.
+        """
         future = self._chat_threads.submit(self._transact, work)
+        try:
+            return await self._wait_for(future)
+        except BaseException:
+            if undo:
+                self._in_doubt += 1
+                loop = asyncio.get_running_loop()
+                future.add_done_callback(lambda _: loop.call_soon_threadsafe(self._settle, undo))
+            raise
+
+    def _settle(self, undo: Callable[[], None]) -> None:
+        undo()
+        self._in_doubt -= 1
+
+    async def _wait_for(self, future: Future[T]) -> T:
         result = asyncio.wrap_future(future)
         try:
             async with asyncio.timeout(None) as deadline:
@@ -86,38 +138,36 @@ class Store:
                 finally:
                     self._watchdog.forget(wait)
         except TimeoutError:
-            raise StoreError("the database does not answer") from None
+            raise StoreError(_SILENT) from None
 
     async def browse(self, work: Callable[[sa.Connection], T]) -> T:
         """One transaction that no chat waits for. Raises StoreError."""
         return await asyncio.wrap_future(self._browse_threads.submit(self._transact, work))
 
-    async def recall(
-        self,
-        tenant: str,
-        conversation: str,
-        card_ids: Collection[str],
-        prints: Mapping[str, int],
-        texts: Mapping[str, str] = {},
-    ) -> list[Remembered]:
-        """See `reads.recall`. Queued replies count too: the next turn can follow a Stop at once."""
-        if not card_ids and not prints:
-            return []
+    async def recall(self, wanted: Wanted) -> tuple[list[Turn], bool]:
+        """See `reads.recall`. False means that the database could not be asked.
+
+        Queued turns count too, since the next one can follow a Stop at once.
+        """
+        if wanted.unanswered:
+            await self.queue.flush()
+        writes = self.queue.backlog.matching(
+            wanted.conversation, wanted.card_ids, wanted.fingerprints
+        )
         queued = {
-            write.ended.id: write.ended.remembered([row.card for row in write.cards.values()])
-            for write in self.queue.backlog.matching(conversation, card_ids, prints)
-            if write.ended and write.ended.tenant == tenant
+            write.ended.id: write.ended.turn([row.card for row in write.cards.values()])
+            for write in writes
+            if write.ended and write.ended.tenant == wanted.tenant
         }
         try:
-            stored = await self.run(
-                lambda c: reads.recall(c, tenant, conversation, card_ids, prints, texts)
-            )
+            stored = await self.run(partial(reads.recall, wanted=wanted))
         except StoreError as error:
             self._note_read(str(error))
-            stored = []
-        # A reply may have been committed meanwhile, or be there only as it was when it began.
-        found = {reply.id: reply for reply in stored if reply.fingerprint or reply.id not in queued}
-        return [*found.values(), *(reply for reply in queued.values() if reply.id not in found)]
+            return list(queued.values()), False
+        # A turn may have been committed meanwhile, or be there only as it was while it ran.
+        found = {turn.id: turn for turn in stored if turn.state != "open" or turn.id not in queued}
+        late = [turn for turn in queued.values() if turn.id not in found]
+        return [*found.values(), *late], True
 
     async def card(self, card_id: str) -> tuple[CardRow, ReplyRow] | None:
         """A card's latest state, queued or stored. Raises StoreError."""
@@ -196,7 +246,10 @@ class Store:
             closed = await self.run(sweep)
         except StoreError as error:
             self._note_read(str(error))
+            self._changed(None)  # whoever waits for news learns that none will come
             return
+        if self._read_problem:
+            self._changed(None)
         self._note_read(None)
         if closed:
             log.warning("Interrupted %d replies that a stopped process left open.", len(closed))

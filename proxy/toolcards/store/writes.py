@@ -48,7 +48,7 @@ class Prepared:
 
 @lru_cache(maxsize=8)
 def _upsert(dialect: sa.Dialect, table: sa.Table) -> Prepared:
-    columns = [column for column in table.c if column.name != "seq"]
+    columns = [column for column in table.c if column.name not in ("seq", "revoked_at")]
     statement = insert(dialect.name, table)
     changing = {c.key: statement.excluded[c.key] for c in columns if c.key not in _FIXED}
     upsert = statement.on_conflict_do_update(index_elements=["id"], set_=changing)
@@ -70,15 +70,21 @@ def fill_results(connection: sa.Connection, finished: Sequence[Card]) -> None:
     connection.execute(statement, values)
 
 
-def close_replies_of(connection: sa.Connection, owner: str) -> list[str]:
-    """Interrupt what a dead process left open, and return the replies' ids."""
-    owned = replies.c.owner == owner
+def close_replies_of(
+    connection: sa.Connection, owner: str, among: Sequence[str] | None = None
+) -> list[str]:
+    """Interrupt what a process has left open for good, and return the replies' ids."""
+    owned = sa.and_(replies.c.owner == owner, replies.c.id.in_(among) if among else sa.true())
     ids = list(connection.scalars(sa.select(replies.c.id).where(owned)))
-    running = cards.c.reply_id.in_(sa.select(replies.c.id).where(owned)), cards.c.state == "running"
+    # An answer may have reached the backend before the store learned that its call was running.
+    allowed = sa.and_(cards.c.state == "pending", cards.c.approval == "allowed")
+    theirs = cards.update().where(cards.c.reply_id.in_(sa.select(replies.c.id).where(owned)))
+    under_way = sa.or_(cards.c.state == "running", allowed)
+    connection.execute(theirs.where(under_way).values(state="interrupted"))
+    connection.execute(theirs.where(cards.c.approval == "asked").values(approval="denied"))
     why = "The proxy stopped before the reply was complete."
-    connection.execute(cards.update().where(*running).values(state="interrupted"))
     connection.execute(
-        replies.update().where(owned).values(state="interrupted", error=why, owner=None)
+        replies.update().where(owned).values(state="interrupted", error=why, owner=None, setup=None)
     )
     return ids
 

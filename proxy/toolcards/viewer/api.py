@@ -15,10 +15,11 @@ from starlette.routing import Route
 
 from toolcards.display.text import one_line
 from toolcards.jsontext import Json, dumps, timestamp
-from toolcards.model.cards import Card, Decision, is_card_id
+from toolcards.model.cards import Decision, is_card_id
 from toolcards.model.request import RequestError, bad_request
+from toolcards.protocols import questions
 from toolcards.runs.activity import RebuildReport
-from toolcards.runs.questions import question, whole_call
+from toolcards.runs.answering import answer_as_admin
 from toolcards.runs.recording import Recording
 from toolcards.server.services import Services
 from toolcards.store import browse, reads
@@ -55,24 +56,21 @@ def _matches(recording: Recording, filters: Filters) -> bool:
     return any(text in words.lower() for words in said if words)
 
 
-def _as_shown(text: str, asked: Card | None) -> str:
-    if not asked:
-        return text
-    shown = question(asked, text)
-    return text + shown.text + shown.prompt
-
-
 class Api:
     """Answers are put together on threads, and only a few at a time."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
+        self._runs = services.runs
         self._store = services.store
-        self._activity = services.runtime.activity
-        self._live = services.runtime.live
+        self._activity = services.runs.activity
         self._styles = services.config.tools
         self._drawing = asyncio.Semaphore(1)
         self._colouring = asyncio.Semaphore(1)
+
+    @property
+    def _live(self) -> list[Recording]:
+        return [run.recording for run in self._runs.live.values()]
 
     def routes(self) -> list[Route]:
         return [
@@ -84,7 +82,6 @@ class Api:
             Route("/api/refusals", self.refusals),
             Route("/api/conversations", self.conversations),
             Route("/api/replies", self.replies),
-            Route("/api/turns", self.turns),
             Route("/api/names", self.names),
             Route("/api/rebuilds/{id}", self.rebuild),
             Route("/api/rebuilds/{id}/{side}", self.body),
@@ -116,7 +113,10 @@ class Api:
             # As text, because JavaScript would round a large number.
             spelled = json.dumps(card.pop("input"), indent=2, ensure_ascii=False)
             drawn = panels(row.card, card["display"])
-            asked = whole_call(row.card) if row.card.approval == "asked" else None
+            asked = row.card.ask and {
+                "sections": [section._asdict() for section in questions.sections(row.card)],
+                "remarks": questions.remarks(row.card),
+            }
             return _json({"card": card, "input": spelled, "panels": drawn, "asked": asked})
 
         async with self._drawing:
@@ -126,8 +126,7 @@ class Api:
         decision = parameters(request, ("decision",)).get("decision")
         if decision not in get_args(Decision):
             raise bad_request("`decision` must be yes, always or no.")
-        approvals = self._services.runtime.approvals
-        await approvals.answer_as_admin(request.path_params["id"], cast(Decision, decision))
+        await answer_as_admin(self._runs, request.path_params["id"], cast(Decision, decision))
         return _json({})
 
     async def refusals(self, request: Request) -> Response:
@@ -149,7 +148,7 @@ class Api:
             return await run_in_threadpool(draw, await self._card(request.path_params["id"]))
 
     async def _card(self, card_id: str) -> CardRow:
-        for recording in self._live.values():
+        for recording in self._live:
             if row := recording.cards.get(card_id):
                 return row
         if is_card_id(card_id) and (
@@ -164,7 +163,7 @@ class Api:
         live: dict[str, Conversation] = {}
         live_hits: dict[str, str] = {}
         if before is None:
-            matching = (one for one in reversed(self._live.values()) if _matches(one, filters))
+            matching = (one for one in reversed(self._live) if _matches(one, filters))
             for recording in islice(matching, limit):
                 row = recording.reply
                 live_hits.setdefault(row.conversation, row.id)
@@ -197,7 +196,7 @@ class Api:
         given = parameters(request, ("conversation", "until"))
         conversation = given.get("conversation", "")
         repairs = {key: len(report.changes) for key, report in self._activity.rebuilds.items()}
-        live = (recording.reply for recording in self._live.values())
+        live = (recording.reply for recording in self._live)
         asked = next((row.prompt for row in live if row.conversation == conversation), None)
 
         def load(connection: sa.Connection) -> tuple[str | None, list[Reply]]:
@@ -213,21 +212,6 @@ class Api:
             return _json({"title": title and one_line(title), "data": data})
 
         return await run_in_threadpool(draw, *await self._store.browse(load))
-
-    async def turns(self, request: Request) -> Response:
-        """What the chat box needs to continue a conversation."""
-        conversation = parameters(request, ("conversation",)).get("conversation", "")
-        streaming = any(one.reply.conversation == conversation for one in self._live.values())
-
-        def page(connection: sa.Connection) -> Response:
-            found = browse.turns(connection, conversation)
-            data = [
-                {**shapes.prompt(prompt), "text": _as_shown(text, card)}
-                for prompt, text, card in found
-            ]
-            return _json({"data": data, "open": streaming})
-
-        return await self._store.browse(page)
 
     async def names(self, request: Request) -> Response:
         columns = {"tool": cards.c.name, "model": cards.c.model}

@@ -1,4 +1,4 @@
-"""The live feed. Each watcher looks for news a few times a second, so a chat never waits for one.
+"""The live feed. A watcher is woken by news, and reads it in its own time, so no chat waits for it.
 
 Events:
   clock    The proxy's time, once, by which the page counts a silence.
@@ -13,7 +13,6 @@ Events:
 import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import sqlalchemy as sa
@@ -21,7 +20,9 @@ from starlette.concurrency import run_in_threadpool
 
 from toolcards.jsontext import Json, timestamp
 from toolcards.model.cards import FINAL
+from toolcards.model.events import Event
 from toolcards.protocols import sse
+from toolcards.runs.log import RunLog, Subscriber
 from toolcards.server.services import Services
 from toolcards.store import browse
 from toolcards.store.browse import Reply
@@ -30,11 +31,11 @@ from toolcards.store.rows import CardRow
 from toolcards.viewer import shapes
 from toolcards.viewer.prose import Prose
 
-_TICK_SECONDS = 0.15
+_SHORTEST_REST_SECONDS = 0.15
 _REST_PER_WORK = 4
 _LONGEST_REST_SECONDS = 2.0
-_MARK_SECONDS = 1.0
 _MOST_IDS = 500
+_UNFINISHED = ("open", "waiting")
 
 
 @dataclass
@@ -45,7 +46,7 @@ class _Sent:
     cards: dict[str, CardRow | None] = field(default_factory=dict)
 
 
-class Watcher:
+class Watcher(Subscriber):
     def __init__(self, services: Services, conversation: str) -> None:
         self._services = services
         self._conversation = conversation
@@ -55,36 +56,61 @@ class Watcher:
         self._finished: set[str] = set()
         self._streaming: set[str] = set()
         self._live: object = None
-        self._mark: object = None
-        self._mark_due = 0.0
+        self._news = asyncio.Event()
+        self._logs: set[RunLog] = set()
 
     async def events(self) -> AsyncIterator[bytes]:
-        with self._services.store.watch(self._note):
-            yield _event("clock", {"now": timestamp(time.time())})
-            while True:
-                began = time.monotonic()
-                news = await self._look()
-                # Parsing shares the interpreter with the chats, so a slow look earns a longer rest.
-                rest = min(_LONGEST_REST_SECONDS, _REST_PER_WORK * (time.monotonic() - began))
-                if news:
-                    yield news
-                await asyncio.sleep(max(_TICK_SECONDS, rest))
+        listeners = self._services.runs.activity.listeners
+        listeners.add(self._news.set)
+        try:
+            with self._services.store.watch(self._note):
+                yield _event("clock", {"now": timestamp(time.time())})
+                while True:
+                    self._news.clear()
+                    began = time.monotonic()
+                    news = await self._look()
+                    # Sleep four times as long as reading took, to leave CPU for chats.
+                    rest = min(_LONGEST_REST_SECONDS, _REST_PER_WORK * (time.monotonic() - began))
+                    if news:
+                        yield news
+                    await asyncio.sleep(max(_SHORTEST_REST_SECONDS, rest))
+                    await self._news.wait()
+        finally:
+            listeners.discard(self._news.set)
+            self._follow(set())
+
+    def send(self, events: list[Event]) -> bool:
+        self._news.set()
+        return True
+
+    def tick(self, now: float) -> None:
+        self._news.set()
+
+    def _follow(self, logs: set[RunLog]) -> None:
+        for log in logs - self._logs:
+            log.subscribe(self)
+        for log in self._logs - logs:
+            log.unsubscribe(self)
+        self._logs = logs
 
     def _note(self, reply_ids: Sequence[str] | None) -> None:
+        self._news.set()
         if reply_ids is None or self._stale is None or len(self._stale) > _MOST_IDS:
             self._stale = None
         else:
             self._stale.update(reply_ids)
 
     async def _look(self) -> bytes:
-        await self._notice_other_processes()
-        live = self._services.runtime.live
-        ours = [one for one in live.values() if one.reply.conversation == self._conversation]
-        streaming = [reply for one in ours for reply in shapes.streaming(one)]
+        live = self._services.runs.live
+        ours = [
+            one for one in live.values() if one.recording.reply.conversation == self._conversation
+        ]
+        self._follow({run.log for run in ours})
+        streaming = [reply for one in ours for reply in shapes.streaming(one.recording)]
         ids = {reply.row.id for reply in streaming}
         ended, self._streaming = self._streaming - ids, ids
         stale, self._stale = self._stale, set()
-        refusal = next(reversed(self._services.runtime.activity.refusals.values()), None)
+        refusal = next(reversed(self._services.runs.activity.refusals.values()), None)
         was, self._live = self._live, (len(live), next(reversed(live), None), refusal)
         news = _event("changed", {}) if stale != set() or was != self._live else b""
         try:
@@ -106,16 +132,6 @@ class Watcher:
                 news += _event("gone", {"id": reply_id})
         return news
 
-    async def _notice_other_processes(self) -> None:
-        """Processes on one SQLite file do not hear of each other's commits."""
-        store = self._services.store
-        if store.engine.dialect.name == "sqlite" and time.monotonic() >= self._mark_due:
-            self._mark_due = time.monotonic() + _MARK_SECONDS
-            with suppress(StoreError):
-                was, self._mark = self._mark, await store.browse(browse.mark)
-                if was != self._mark:
-                    self._note(None)
-
     async def _load(self, stale: set[str] | None, ended: set[str]) -> list[Reply]:
         if not self._conversation or (stale == set() and not ended):
             return []
@@ -124,7 +140,9 @@ class Watcher:
             latest, ids = [], ended | (stale or set())
             if stale is None:
                 latest = browse.latest_replies(connection, self._conversation, "", self._finished)
-                ids |= {key for key, sent in self._sent.items() if sent.heading["state"] == "open"}
+                ids |= {
+                    key for key, sent in self._sent.items() if sent.heading["state"] in _UNFINISHED
+                }
                 ids -= {reply.row.id for reply in latest}
             return latest + browse.replies_among(
                 connection, self._conversation, ids, self._finished
@@ -137,7 +155,7 @@ class Watcher:
 
     def _update(self, reply: Reply) -> bytes:
         sent = self._sent.setdefault(reply.row.id, _Sent())
-        report = self._services.runtime.activity.rebuilds.get(reply.row.id)
+        report = self._services.runs.activity.rebuilds.get(reply.row.id)
         heading = {**shapes.heading(reply), "repairs": report and len(report.changes)}
         texts = shapes.texts(reply, sent.prose)
         cards = [

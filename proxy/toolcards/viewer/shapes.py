@@ -6,12 +6,14 @@ from itertools import pairwise
 from toolcards.display import ToolStyle
 from toolcards.display.text import as_on_a_terminal, one_line
 from toolcards.jsontext import Json, timestamp
-from toolcards.runs.recording import PROMPT_KEPT, Recording
+from toolcards.runs.recording import Recording
 from toolcards.store.browse import MOST_COUNTED, Conversation, Reply
 from toolcards.store.rows import CardRow, ReplyRow
 from toolcards.viewer.prose import Prose
 
 Styles = Mapping[str, ToolStyle]
+
+_PROMPT_SHOWN = 2000
 
 
 def call(row: CardRow, styles: Styles) -> Json:
@@ -28,7 +30,7 @@ def call(row: CardRow, styles: Styles) -> Json:
         "outcome_known": card.outcome_known,
         "approval": card.approval,
         "decided_by": row.decided_by,
-        "continues": card.continues,
+        "grant": card.grant,
         "progress": card.progress and as_on_a_terminal(card.progress),
         "parent": card.parent,
         "attachments": len(card.attachments),
@@ -57,7 +59,8 @@ def texts(reply: Reply, prose: Prose) -> dict[int, Json]:
 
 
 def prompt(stored: str) -> Json:
-    return {"prompt": stored, "prompt_cut_at": PROMPT_KEPT if len(stored) >= PROMPT_KEPT else None}
+    is_cut = len(stored) >= _PROMPT_SHOWN
+    return {"prompt": stored[:_PROMPT_SHOWN], "prompt_cut_at": _PROMPT_SHOWN if is_cut else None}
 
 
 def heading(reply: Reply) -> Json:
@@ -65,6 +68,7 @@ def heading(reply: Reply) -> Json:
     return {
         "id": row.id,
         "earlier": reply.earlier,
+        "parent": row.parent,
         **prompt(row.prompt),
         "model": row.model,
         "view": row.view,

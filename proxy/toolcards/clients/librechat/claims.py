@@ -111,7 +111,10 @@ class Claims:
             with suppress(StoreError):
                 stored = await self._store.run(lambda c: facts.get(c, _KIND, claim.key + _DEADLINE))
         here = self._twin_deadlines.get(claim.key)
-        return claim.arrived_at < (here or 0 if stored is None or here == 0 else stored)
+        if here == 0:  # the first request has failed, whether or not the store knows yet
+            return False
+        deadline = here if stored is None else stored
+        return deadline is not None and claim.arrived_at < deadline
 
     def _set_twin_deadline(self, key: str, deadline: float) -> None:
         _keep(self._twin_deadlines, key, deadline)

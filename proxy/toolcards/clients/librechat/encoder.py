@@ -1,6 +1,7 @@
 """The reply as one stream, in which each card is a call that LibreChat starts on the spot."""
 
 import re
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -10,7 +11,6 @@ from toolcards.clients.librechat.links import Links
 from toolcards.clients.librechat.load import LibreChatRequest
 from toolcards.clients.librechat.thoughts import Piece, Thoughts, harmless
 from toolcards.jsontext import Json, well_formed
-from toolcards.markup.markdown import fenced_block
 from toolcards.model.cards import Card
 from toolcards.model.events import (
     CallDelta,
@@ -27,10 +27,10 @@ from toolcards.model.events import (
 from toolcards.protocols.encoder import EncoderOptions
 from toolcards.protocols.openai_chat.chunks import chunk
 from toolcards.protocols.openai_chat.encoder import call_entry
-from toolcards.runs.questions import question, whole_call
+from toolcards.protocols.questions import BREAK, markdown
 
 # With one of these in a code block, LibreChat rewrites the block's dollar signs as for formulas.
-_REWRITTEN = re.compile(r"`(?=``)|(?<=``)`|(?<=`)`(?=`)|\$(?=\\+(?:ce|pu)\{)")
+_REWRITTEN = re.compile(r"`(?=`)|\$(?=\\+(?:ce|pu)\{)")
 
 
 class RelayEncoder(InsertingEncoder):
@@ -77,10 +77,10 @@ class RelayEncoder(InsertingEncoder):
         page.resume()
         # In a text part of its own, nothing that the model wrote can change how it is rendered.
         self._after_call = bool(page.pieces or self._cards)
-        asked, call = question(event.card), whole_call(event.card)
-        exact = _REWRITTEN.sub(lambda match: f"\\u{ord(match[0]):04x}", call)
-        text = asked.text.replace(fenced_block(call), fenced_block(exact))
-        return before + self._pieces([Piece(text + asked.prompt, False)])
+        return before + self._pieces([Piece(self.question_text(event.card), False)])
+
+    def question_text(self, card: Card) -> str:
+        return markdown(card, partial(_REWRITTEN.sub, rf"\g<0>{BREAK}")) + self.prompt
 
     def card(self, update: CardUpdate) -> bytes:
         card = update.card

@@ -8,7 +8,7 @@ from toolcards.clients.librechat.results import without_call
 from toolcards.clients.librechat.titles import asks_for_title
 from toolcards.jsontext import Json, as_input, as_text, member, objects, string, without
 from toolcards.model.cards import INTERRUPTED, is_card_id
-from toolcards.model.request import Incoming, Request, filled
+from toolcards.model.request import Incoming, Request
 from toolcards.protocols.fields import checked_messages
 from toolcards.protocols.openai_chat import load as chat
 from toolcards.protocols.openai_chat.load import text_of
@@ -26,8 +26,6 @@ class LibreChatRequest(Request):
     server: str = ""
     # The relay's tools that LibreChat knows.
     offered: frozenset[str] = frozenset()
-    # The id of the reply that LibreChat is making. Its retries repeat it, and Regenerate does not.
-    message_id: str = ""
     # It only reports the relay's results, which the backend has had all along.
     follow_up: bool = False
     incoming: Incoming | None = None
@@ -67,7 +65,9 @@ def load_request(incoming: Incoming) -> LibreChatRequest:
             request.offered |= frozenset(calls.USUAL_NAMES)
     request.incoming = incoming
     request.whole_chat = True
-    request.message_id = filled(incoming.headers, "x-message-id") or ""
+    # A reply goes on under its own id after the results of the user's own tools.
+    if plain[-1]["role"] == "tool":
+        request.follows = request.message_id
     request.follow_up = _is_follow_up(plain, card_ids)
     request.task = not (request.stream or servers) and asks_for_title(sent)
     return request

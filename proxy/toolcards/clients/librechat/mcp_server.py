@@ -25,7 +25,7 @@ class RelayApp:
     """The SDK takes seconds to import, so it starts with the first request that needs it."""
 
     def __init__(self, services: Services, relay: Relay, names: Names) -> None:
-        self._streams = services.streams
+        self._slots = services.slots
         self._heartbeat_seconds = services.config.limits.heartbeat_seconds
         self._relay = relay
         self._names = names
@@ -45,7 +45,7 @@ class RelayApp:
                 beating = asyncio.create_task(self._beat(send))
 
         self._relay.in_use = True
-        with self._streams.hold():
+        with self._slots.hold():
             manager = await self._started()
             try:
                 await manager.handle_request(scope, receive, send_and_keep_alive)

@@ -11,7 +11,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from toolcards.history.edits import without_thoughts
-from toolcards.history.memory import Remembered, text_hash
+from toolcards.history.memory import Turn, text_hash
 from toolcards.jsontext import Json, objects, string
 from toolcards.model.cards import is_card_id
 
@@ -52,7 +52,7 @@ def find_merged(messages: list[Json]) -> list[Merged]:
     return found
 
 
-def in_order(messages: list[Json], found: list[Merged], stored: Sequence[Remembered]) -> list[Json]:
+def in_order(messages: list[Json], found: list[Merged], stored: Sequence[Turn]) -> list[Json]:
     """`stored` holds the replies that ended in one of these calls, newest first."""
     ordered, done = [], 0
     for merged in found:
@@ -62,7 +62,7 @@ def in_order(messages: list[Json], found: list[Merged], stored: Sequence[Remembe
     return ordered + messages[done:]
 
 
-def _split(merged: Merged, stored: Sequence[Remembered]) -> list[Json]:
+def _split(merged: Merged, stored: Sequence[Turn]) -> list[Json]:
     """Empty if the store knows nothing of it."""
     messages: list[Json] = []
     ids, text, done = merged.call_ids, merged.text, 0
@@ -96,7 +96,7 @@ def _plain_text(message: Json) -> str | None:
     return "\n".join(texts) if len(texts) == len(objects(content)) else None
 
 
-def _calls_made(reply: Remembered, ids: list[str]) -> int:
+def _calls_made(reply: Turn, ids: list[str]) -> int:
     """How many of these calls, from the first on, are the reply's. 0 unless all its own are."""
     own = {card.tool_use_id for card in reply.cards if card.runner == "client"}
     left = own | {card.id for card in reply.cards}
@@ -107,7 +107,7 @@ def _calls_made(reply: Remembered, ids: list[str]) -> int:
     return 0 if own & left else count
 
 
-def _exact_end(reply: Remembered, text: str) -> int | None:
+def _exact_end(reply: Turn, text: str) -> int | None:
     """The line end up to which `text` is what the reply showed. The likeliest are tried first."""
     lines = text.split("\n")
     ends = [0, *(end - 1 for end in accumulate(len(line) + 1 for line in lines))]
@@ -121,7 +121,7 @@ def _exact_end(reply: Remembered, text: str) -> int | None:
     return None
 
 
-def _edited_end(reply: Remembered, text: str) -> int:
+def _edited_end(reply: Turn, text: str) -> int:
     """After the line that begins like the reply's last, or else after as many lines as it had."""
     said = without_thoughts(reply.text)
     cuts = [0, *(card.anchor for card in reply.cards), len(said)]

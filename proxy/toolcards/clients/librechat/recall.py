@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
-from toolcards.history.memory import Remembered
+from toolcards.history.memory import Turn
 from toolcards.model.cards import Card, is_card_id
 from toolcards.store.database import StoreError
 from toolcards.store.reads import cards_of
@@ -20,7 +20,7 @@ _MOST_REPLIES = 1000
 
 async def replies_that_called(
     store: Store, tenant: str, conversation: str, call_ids: list[str]
-) -> list[Remembered]:
+) -> list[Turn]:
     """Newest first. None are found while the store is down."""
     if not store.problem:
         with suppress(StoreError):
@@ -30,7 +30,7 @@ async def replies_that_called(
 
 def _read(
     connection: sa.Connection, tenant: str, conversation: str, call_ids: Collection[str]
-) -> list[Remembered]:
+) -> list[Turn]:
     # A forked chat has another id, and its cards tell where it came from.
     shown = cards.c.id.in_([one for one in call_ids if is_card_id(one)])
     earlier = connection.scalars(sa.select(cards.c.conversation).where(shown).distinct())
@@ -46,4 +46,4 @@ def _read(
     by_reply: defaultdict[str, list[Card]] = defaultdict(list)
     for row in cards_of(connection, [reply.id for reply in found]):
         by_reply[row.reply_id].append(row.card)
-    return [reply.remembered(by_reply[reply.id]) for reply in found]
+    return [reply.turn(by_reply[reply.id]) for reply in found]

@@ -5,19 +5,22 @@ over in memory, so that works while the store is down. Any other is looked up in
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
 
 from toolcards.clients.librechat.calls import FAILED
 from toolcards.clients.librechat.results import Result, write_result
 from toolcards.clients.librechat.view import LibreChatView
 from toolcards.model.cards import FINAL, Card, is_card_id
-from toolcards.runs.streams import Streams
 from toolcards.store import facts
 from toolcards.store.database import StoreError
 from toolcards.store.rows import CardRow, ReplyRow
 from toolcards.store.store import Store
+
+T = TypeVar("T")
 
 UNKNOWN = FAILED + "There is no such call. These tools only show calls, and run nothing."
 _NO_STORE = FAILED + "The result is with another replica, and the store does not answer."
@@ -28,9 +31,6 @@ _KEPT_SECONDS = 60.0
 # How long a card of another replica may take to reach the store.
 ARRIVAL_SECONDS = 5.0
 _OUTAGE_SECONDS = 120.0
-# Processes on SQLite do not hear of each other's commits, so the store is also polled.
-_FIRST_POLL_SECONDS = 0.02
-_LONGEST_POLL_SECONDS = 1.0
 
 
 @dataclass
@@ -41,11 +41,12 @@ class _Slot:
 
 
 class Relay:
-    def __init__(self, store: Store, streams: Streams) -> None:
+    def __init__(self, store: Store, overdue: asyncio.Event) -> None:
+        """`overdue` is set when a stopping proxy can wait no longer."""
         # Whether any MCP client has come. Until then, nothing need wait for one.
         self.in_use = False
         self._store = store
-        self._streams = streams
+        self._overdue = overdue
         self._slots: dict[str, _Slot] = {}
 
     def open(self, card: Card) -> None:
@@ -58,14 +59,14 @@ class Relay:
 
     def close(self, card_ids: Sequence[str]) -> None:
         """Their reply is over. Results that nobody has asked for are kept a while longer."""
-        unasked = []
+        unasked = {}
         for card_id in card_ids:
             if slot := self._slots.get(card_id):
                 slot.settled.set()
                 if slot.asked.is_set():
                     del self._slots[card_id]
                 else:
-                    unasked.append(card_id)
+                    unasked[card_id] = slot
         if unasked:
             asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._forget, unasked)
 
@@ -81,63 +82,72 @@ class Relay:
 
     async def until_asked(self, card_id: str) -> None:
         """Wait until the call for a card of this process has come, here or to another replica."""
-        asked, pause = self._slots[card_id].asked, _FIRST_POLL_SECONDS
-        while not await _set_within(asked, pause):
-            with suppress(StoreError):
-                if await self._store.run(lambda c: facts.get(c, _ASKED, card_id)):
-                    return
-            pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
 
-    def _forget(self, card_ids: Sequence[str]) -> None:
-        for card_id in card_ids:
-            self._slots.pop(card_id, None)
+        async def asked_elsewhere() -> object:
+            with suppress(StoreError):
+                return await self._store.run(lambda c: facts.get(c, _ASKED, card_id))
+            return None
+
+        await _first(self._slots[card_id].asked.wait(), self._store.until(asked_elsewhere, card_id))
+
+    def _forget(self, slots: Mapping[str, _Slot]) -> None:
+        """A card that was open at a question may have a new slot by now."""
+        for card_id, slot in slots.items():
+            if self._slots.get(card_id) is slot:
+                del self._slots[card_id]
 
     async def _stored_result(self, card_id: str) -> Result:
-        clock, changed, reply_id = asyncio.get_running_loop().time, asyncio.Event(), ""
+        async def stopped() -> Result:
+            await self._overdue.wait()
+            return Result(_STOPPED)
 
-        def hear(reply_ids: Sequence[str] | None) -> None:
-            if reply_ids is None or reply_id in reply_ids:
-                changed.set()
+        return await _first(self._follow(card_id), stopped())
 
-        answered_at = missing_since = clock()
-        pause, over = _FIRST_POLL_SECONDS, False
-        with self._store.watch(hear):
-            while True:
-                changed.clear()
-                try:
-                    found = await self._store.card(card_id)
-                except StoreError:
-                    missing_since = clock()
-                    if clock() - answered_at > _OUTAGE_SECONDS:
-                        return Result(_NO_STORE)
-                else:
-                    answered_at = clock()
-                    if found and _is_relayed(*found):
-                        card, reply = found[0].card, found[1]
-                        if not reply_id:
-                            reply_id = reply.id
-                            self._store.queue.submit(
-                                lambda c: facts.put(c, _ASKED, card_id, True, _KEPT_SECONDS)
-                            )
-                        if card.state in FINAL or over:
-                            return write_result(card)
-                        # The card was read before its reply, so it may have changed in between.
-                        if over := reply.state != "open":
-                            continue
-                    elif clock() - missing_since > ARRIVAL_SECONDS:
-                        return Result(UNKNOWN)
-                if self._streams.overdue.is_set():
-                    return Result(_STOPPED)
-                await _set_within(changed, pause)
-                pause = min(pause * 2, _LONGEST_POLL_SECONDS)
+    async def _follow(self, card_id: str) -> Result:
+        clock = asyncio.get_running_loop().time
+        answered_at = clock()
+
+        async def arrived() -> str | None:
+            found = await self._store.card(card_id)
+            return found[1].id if found and _is_relayed(*found) else None
+
+        async def ended() -> Result | None:
+            nonlocal answered_at
+            found, answered_at = await self._store.card(card_id), clock()
+            if found and found[1].state != "open" and found[0].card.state not in FINAL:
+                # The card was read before its reply, so it may have changed in between.
+                found = await self._store.card(card_id)
+            if not found:
+                return Result(UNKNOWN)
+            is_over = found[0].card.state in FINAL or found[1].state != "open"
+            return write_result(found[0].card) if is_over else None
+
+        while clock() - answered_at < _OUTAGE_SECONDS:
+            try:
+                async with asyncio.timeout(ARRIVAL_SECONDS):
+                    reply_id = await self._store.until(arrived)
+                told = partial(
+                    facts.put, kind=_ASKED, name=card_id, value=True, seconds=_KEPT_SECONDS
+                )
+                self._store.queue.submit(told, [card_id])
+                return await self._store.until(ended, reply_id)
+            except TimeoutError:
+                if not self._store.problem:
+                    return Result(UNKNOWN)
+            except StoreError:
+                await self._store.until_news()
+        return Result(_NO_STORE)
 
 
 def _is_relayed(row: CardRow, reply: ReplyRow) -> bool:
     return reply.view == LibreChatView.name and row.card.runner == "backend"
 
 
-async def _set_within(event: asyncio.Event, seconds: float) -> bool:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-    return event.is_set()
+async def _first(*waits: Coroutine[object, object, T]) -> T:
+    tasks = [asyncio.create_task(wait) for wait in waits]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task in done).result()
+    finally:
+        for task in tasks:
+            task.cancel()

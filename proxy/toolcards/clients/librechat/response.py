@@ -36,11 +36,20 @@ BeforeError = Callable[[End, bool], Awaitable[None]]
 class ClaimedResponse(Response):
     """Settles its turn's claim ahead of an error's status, which a retry may follow at once."""
 
-    before_error: BeforeError
+    def __init__(
+        self,
+        http: Http,
+        view: View,
+        encoder: Encoder,
+        heartbeat_seconds: float,
+        before_error: BeforeError,
+    ) -> None:
+        super().__init__(http, view, encoder, heartbeat_seconds)
+        self._before_error = before_error
 
     async def conclude(self, end: End, *, reached: bool) -> None:
         if end.failure and not self.has_stream:
-            await self.before_error(end, reached)
+            await self._before_error(end, reached)
         await super().conclude(end, reached=reached)
 
 
@@ -53,12 +62,13 @@ class RelayResponse(ClaimedResponse):
         view: View,
         encoder: Encoder,
         heartbeat_seconds: float,
+        before_error: BeforeError,
         relay: Relay,
         names: Names,
         *,
         may_ask: bool,
     ) -> None:
-        super().__init__(http, view, encoder, heartbeat_seconds)
+        super().__init__(http, view, encoder, heartbeat_seconds, before_error)
         self._relay = relay
         self._names = names
         self._learner = NameLearner(names, relay)

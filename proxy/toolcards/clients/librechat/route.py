@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 
 from starlette.types import ASGIApp
@@ -23,8 +24,8 @@ from toolcards.model.request import Request, RequestError
 from toolcards.protocols.encoder import EncoderOptions
 from toolcards.protocols.openai_chat.encoder import ChatEncoder
 from toolcards.runs.recording import may_have_run
-from toolcards.runs.streams import Stream
-from toolcards.runs.turn import Turn, new_token, work_on
+from toolcards.runs.routed import RoutedRequest, new_token, work_on
+from toolcards.runs.slots import Slot
 from toolcards.server.chat import ChatRoute
 from toolcards.server.http import Http
 from toolcards.server.response import STREAM_HEADERS, Response
@@ -58,49 +59,46 @@ class LibreChatRoute(ChatRoute):
             log.warning(_NO_RELAY)
         return await super().begin(http, request, received)
 
-    async def start(self, http: Http, turn: Turn, stream: Stream) -> Awaitable[None]:
-        await self._restore_order(turn)
+    async def start(self, http: Http, routed: RoutedRequest, slot: Slot) -> Awaitable[None]:
+        routed = await self._in_order(routed)
         try:
-            return await super().start(http, turn, stream)
+            return await super().start(http, routed, slot)
         except RequestError:
-            if claim := self._starting.get(turn.reply_id):
+            if claim := self._starting.get(routed.reply_id):
                 await self._claims.release(claim)
             raise
         finally:
-            self._starting.pop(turn.reply_id, None)
+            self._starting.pop(routed.reply_id, None)
 
-    async def _restore_order(self, turn: Turn) -> None:
-        request = turn.request
+    async def _in_order(self, routed: RoutedRequest) -> RoutedRequest:
+        request = routed.request
         assert isinstance(request, LibreChatRequest)
         messages = request.body["messages"]
         if not (found := order.find_merged(messages)):
-            return
+            return routed
         ids = [call_id for merged in found for call_id in merged.call_ids]
         store = self.services.store
-        if stored := await replies_that_called(store, turn.tenant, request.conversation, ids):
-            turn.request = await work_on(
-                turn.received,
+        if stored := await replies_that_called(store, routed.tenant, request.conversation, ids):
+            ordered = await work_on(
+                routed.received,
                 lambda: request.with_messages(order.in_order(messages, found, stored)),
             )
+            return replace(routed, request=ordered)
+        return routed
 
-    async def response(self, http: Http, turn: Turn) -> Response:
-        request = turn.request
+    async def response(self, http: Http, routed: RoutedRequest) -> Response:
+        request = routed.request
         assert isinstance(request, LibreChatRequest)
         if request.task:
-            return await super().response(http, turn)
-        claim = await self._claims.take(Claim.of(request, turn.tenant, turn.reply_id))
-        self._starting[turn.reply_id] = claim
-        encoder, heartbeat = self.encoder(turn), self.services.config.limits.heartbeat_seconds
-        may_ask = turn.backend.api.asks_approval and turn.backend.settings.permissions == "ask"
-        response = (
-            RelayResponse(
-                http, self.view, encoder, heartbeat, self._relay, self._names, may_ask=may_ask
-            )
-            if isinstance(encoder, RelayEncoder)
-            else ClaimedResponse(http, self.view, encoder, heartbeat)
-        )
-        response.before_error = partial(self._settle, claim)
-        return response
+            return await super().response(http, routed)
+        claim = await self._claims.take(Claim.of(request, routed.tenant, routed.reply_id))
+        self._starting[routed.reply_id] = claim
+        encoder, heartbeat = self.encoder(routed), self.services.config.limits.heartbeat_seconds
+        may_ask = routed.backend.api.asks_approval and routed.backend.settings.permissions == "ask"
+        common = http, self.view, encoder, heartbeat, partial(self._settle, claim)
+        if isinstance(encoder, RelayEncoder):
+            return RelayResponse(*common, self._relay, self._names, may_ask=may_ask)
+        return ClaimedResponse(*common)
 
     async def _settle(self, claim: Claim, end: End, reached: bool) -> None:
         if reached and may_have_run(end):
@@ -123,7 +121,7 @@ async def _answer_follow_up(http: Http, request: Request) -> None:
 
 @asynccontextmanager
 async def open_librechat(services: Services) -> AsyncIterator[tuple[ChatRoute, ASGIApp]]:
-    relay = Relay(services.store, services.streams)
+    relay = Relay(services.store, services.slots.overdue)
     names = Names(services.store, services.config)
     app = RelayApp(services, relay, names)
     try:

@@ -6,10 +6,11 @@ taken out, and its result becomes the message that the user would otherwise have
 """
 
 from toolcards.jsontext import Json, as_text, load_object, member, objects, string, without
+from toolcards.model.answers import decision_message
 from toolcards.model.cards import Card, Decision, is_card_id
 from toolcards.model.events import CallDelta
-from toolcards.model.messages import decision_message
 from toolcards.protocols.openai_chat.load import text_of
+from toolcards.protocols.questions import label, tool_name
 
 TOOL = "ask_user"
 _ID_PREFIX = "ask_"
@@ -18,20 +19,18 @@ _QUESTION_ID = "approval"
 _OPTIONS: dict[Decision, Json] = {
     "no": {"label": "Refuse", "description": "Do not run this call"},
     "yes": {"label": "Allow", "description": "Run it this once"},
-    "always": {"label": "Always allow", "description": "Run it, and stop asking for this tool"},
+    "always": {"label": "Always allow", "description": "Run it, and stop asking as stated above"},
 }
-_NAME_SHOWN = 80
 # The most that Open WebUI takes. It counts only in a temporary chat.
 _TIMEOUT_MS = 240_000
 
 
 def call_for(card: Card) -> CallDelta:
     """The box points to the call. It would cut a long one short, and not say so."""
-    name = "".join(char for char in card.name[:_NAME_SHOWN] if char.isprintable())
     question = {
         "id": _QUESTION_ID,
         "header": "Approval needed",
-        "question": f"Allow the call of {name} that is shown above (request {card.id[-6:]})?",
+        "question": f"Allow the call of {tool_name(card)} that is shown above {label(card)}?",
         "options": list(_OPTIONS.values()),
     }
     arguments = {"questions": [question], "allow_other": False, "timeout_ms": _TIMEOUT_MS}
@@ -48,6 +47,10 @@ def as_typed(message: Json) -> Json:
     if len(others) == len(calls):
         return message
     return {**message, "tool_calls": others} if others else without(message, "tool_calls")
+
+
+def is_answer(message: Json) -> bool:
+    return message["role"] == "tool" and bool(_card_asked(string(message, "tool_call_id")))
 
 
 def _card_asked(call_id: str) -> str:

@@ -1,15 +1,13 @@
 """What the encoders for every release of Open WebUI have in common."""
 
-from msgspec.structs import replace
-
 from toolcards.clients.inserting import InsertingEncoder
 from toolcards.clients.labels import UNDER, Labels, is_web
 from toolcards.clients.openwebui.tags import disarmed
 from toolcards.display.plaintext import subject
 from toolcards.jsontext import Json, member, well_formed, without
 from toolcards.model.cards import Card, ResultFile
-from toolcards.model.events import Citation, Failure, Question
-from toolcards.protocols import sse
+from toolcards.model.events import Citation, Failure
+from toolcards.protocols import questions, sse
 from toolcards.protocols.encoder import EncoderOptions
 
 _UNKNOWN = " (outcome unknown)"
@@ -39,8 +37,8 @@ class BaseEncoder(InsertingEncoder):
         annotation = {"type": "url_citation", "url_citation": cited}
         return self.frame({"annotations": [annotation]}, event.choice)
 
-    def question(self, event: Question) -> bytes:
-        return super().question(replace(event, text=disarmed(event.text)))
+    def question_text(self, card: Card) -> str:
+        return questions.markdown(card, disarmed) + self.prompt
 
     def amend(self, choice: Json) -> Json:
         choice = super().amend(choice)

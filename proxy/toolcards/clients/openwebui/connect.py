@@ -10,6 +10,8 @@ from toolcards.clients.openwebui.tasks import TASK_HEADER
 _HEADERS = {
     "X-OpenWebUI-Chat-Id": "{{CHAT_ID}}",
     "X-OpenWebUI-User-Id": "{{USER_ID}}",
+    "X-Message-Id": "{{MESSAGE_ID}}",
+    "X-Parent-Message-Id": "{{USER_MESSAGE_PARENT_ID}}",
     TASK_HEADER: "{{TASK}}",
 }
 

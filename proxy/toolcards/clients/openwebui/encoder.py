@@ -11,8 +11,6 @@ copy of the list, shows it as running. The browser loses that at a reload, and a
 reply that goes on after an approval, so the event follows each chunk and is also the heartbeat.
 """
 
-from msgspec.structs import replace
-
 from toolcards.clients.openwebui import approvals, items
 from toolcards.clients.openwebui.base import BaseEncoder
 from toolcards.clients.openwebui.tags import without_thoughts
@@ -81,7 +79,7 @@ class OpenWebUiEncoder(BaseEncoder):
     def question(self, event: Question) -> bytes:
         # Open WebUI does not ask if the reply has another call for it.
         if self._can_ask and not self._client_calls:
-            self._asking, event = approvals.call_for(event.card), replace(event, prompt="")
+            self._asking, self.prompt = approvals.call_for(event.card), ""
         return super().question(event)
 
     def shown(self, choice: int, text: str) -> str:

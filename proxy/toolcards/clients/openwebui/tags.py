@@ -2,13 +2,15 @@
 
 import re
 
+from toolcards.protocols.questions import BREAK
+
 _THOUGHT = re.compile(
     r"<(think|thinking|reason|reasoning|thought|Thought)(?:\s[^<>\n]*)?>.*?(?:</\1>|\Z)"
     r"|<\|begin_of_thought\|>.*?(?:<\|end_of_thought\|>|\Z)"
     r"|◁think▷.*?(?:◁/think▷|\Z)",
     re.DOTALL,
 )
-_OPENER = re.compile(r"<(?=[A-Za-z/|])|◁|(?<=\{)\{")
+_OPENER = re.compile(r"<(?=[A-Za-z/|])|◁|\{(?=\{)")
 
 
 def without_thoughts(text: str) -> str:
@@ -16,6 +18,6 @@ def without_thoughts(text: str) -> str:
     return _THOUGHT.sub("", text)
 
 
-def disarmed(call: str) -> str:
-    """A call in JSON, with escapes for what would fold a part of it away, replace it or run it."""
-    return _OPENER.sub(lambda match: f"\\u{ord(match[0]):04x}", call)
+def disarmed(text: str) -> str:
+    """With a break in whatever would fold a part of the text away, replace it or run it."""
+    return _OPENER.sub(rf"\g<0>{BREAK}", text)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from toolcards.clients.markdown import MarkdownEncoder
-from toolcards.clients.openwebui import approvals, legacy, tasks
+from toolcards.clients.openwebui import approvals, context, legacy, tasks
 from toolcards.clients.openwebui.base import name_in
 from toolcards.clients.openwebui.encoder import OpenWebUiEncoder
-from toolcards.history.recall import prompt_text
-from toolcards.model.messages import Answer
+from toolcards.history.replies import prompt_text
+from toolcards.model.messages import Answer, Message
 from toolcards.model.request import Incoming, Request
 from toolcards.protocols.encoder import Encoder, EncoderOptions
 from toolcards.protocols.fields import checked_messages
@@ -33,6 +33,11 @@ class OpenWebUiView(ChatView):
         body = None if messages == sent else {**incoming.body, "messages": messages}
         request = load_request(incoming, body)
         _remove_labels(request)
+        context.peel(request, after_answer=any(map(approvals.is_answer, sent[-2:-1])))
+        # A reply goes on under its own id after a result, such as an answer.
+        last = request.messages[-1]
+        if sent[-1]["role"] != "user" or (isinstance(last, Message) and not last.is_prompt):
+            request.follows = request.message_id
         request.whole_chat = True
         # It would try to run a call of a tool that it never offered, and ask the backend again.
         request.others_are_cards = request.stream

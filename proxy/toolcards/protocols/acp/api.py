@@ -32,7 +32,7 @@ _NEEDS = {
 
 class AcpApi(Api):
     name = NAME
-    keeps_cut_turns = True
+    keeps_cut_turns = has_workspace = True
     tasks = "local"
 
     def dump_request(

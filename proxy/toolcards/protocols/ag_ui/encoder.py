@@ -2,13 +2,14 @@
 
 from toolcards.jsontext import Json, as_text, present, string
 from toolcards.model.cards import Card
-from toolcards.model.events import Citation, End, Failure, Usage
+from toolcards.model.events import CardUpdate, Citation, End, Failure, Usage
 from toolcards.model.request import Request
 from toolcards.protocols import sse
 from toolcards.protocols.ag_ui.load import resumed_calls
 from toolcards.protocols.apps import AppEncoder
 from toolcards.protocols.encoder import EncoderOptions
 from toolcards.protocols.parts import Finish, Kind
+from toolcards.protocols.questions import plain_text
 
 _CONTENT = {"text": "TEXT_MESSAGE_CONTENT", "reasoning": "REASONING_MESSAGE_CONTENT"}
 _ANSWER = {
@@ -24,7 +25,7 @@ def _event(kind: str, **fields: object) -> bytes:
 
 class RunEncoder(AppEncoder):
     def __init__(self, options: EncoderOptions, request: Request) -> None:
-        super().__init__(options, request.call_ids())
+        super().__init__(options, request)
         self._run = {key: string(request.body, key) or self.token for key in ("threadId", "runId")}
         self._decisions = resumed_calls(request.body)
         self._interrupts: list[Json] = []
@@ -71,9 +72,13 @@ class RunEncoder(AppEncoder):
         result = {"role": "tool", "content": card.outcome, "metadata": metadata}
         return _event("TOOL_CALL_RESULT", messageId=self._new_id(), toolCallId=card.id, **result)
 
+    def suspended(self, update: CardUpdate) -> bytes:
+        """A call can have only one result, so one that is under way stays open too."""
+        return super().suspended(update) if update.card.is_asked else b""
+
     def write_question(self, card: Card) -> bytes:
         interrupt = {"id": card.id, "reason": "tool_call", "toolCallId": card.id}
-        message = f"Allow this call? {card.call}"
+        message = plain_text(card)
         self._interrupts.append({**interrupt, "message": message, "responseSchema": _ANSWER})
         return b""
 

@@ -43,7 +43,7 @@ class UiMessageEncoder(AppEncoder):
 
     def write_result(self, card: Card) -> bytes:
         call = {"toolCallId": card.id, **_RUN_BY_BACKEND}
-        if card.approval == "denied" and card.id in self.resumed.values():
+        if card.approval == "denied" and card.id in self.resumed:
             return _event("tool-output-denied", toolCallId=card.id)
         if card.state == "success":
             result = _event("tool-output-available", **call, output=card.report)

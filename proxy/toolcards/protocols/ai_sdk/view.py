@@ -16,4 +16,4 @@ class AiSdkView(View):
         return load_request(incoming)
 
     def encoder(self, request: Request, options: EncoderOptions) -> Encoder:
-        return UiMessageEncoder(options, request.call_ids())
+        return UiMessageEncoder(options, request)

@@ -58,6 +58,9 @@ def load_request(
         tools=list(map(_tool, objects(body.get("tools")))),
         settings=_settings(body),
         conversation=incoming.conversation(),
+        message_id=incoming.message_id(),
+        follows=incoming.message_id("x-parent-message-id"),
+        previous=incoming.message_id("x-previous-reply-id"),
         user=incoming.user(string(body, "user") or string(member(body, "metadata"), "user_id")),
     )
 

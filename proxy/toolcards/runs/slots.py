@@ -5,12 +5,15 @@ task looks at all the flags a few times per heartbeat.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from typing import TypeVar
 
 from toolcards.model.events import Failure
 from toolcards.model.limits import Limits
 from toolcards.model.request import RequestError
+
+T = TypeVar("T")
 
 CLIENT_LEFT = Failure("client_left", "The client left before the reply was complete.")
 _SHUTTING_DOWN = Failure("shutting_down", "The proxy shut down before the reply was complete.")
@@ -19,23 +22,33 @@ _LAST_FRAMES_SECONDS = 3.0
 _COME_BACK = {"retry-after": "1", "connection": "close"}
 
 
-class Stream:
+class Slot:
     """One place among `limits.open_streams`."""
 
-    __slots__ = ("_streams", "_timeout", "active", "cancelled", "last_upstream_read", "on_tick")
+    __slots__ = (
+        "_slots",
+        "_timeout",
+        "active",
+        "cancelled",
+        "last_upstream_read",
+        "on_tick",
+        "turn_id",
+    )
 
-    def __init__(self, streams: "Streams", now: float) -> None:
+    def __init__(self, slots: "Slots", now: float) -> None:
         self.cancelled: Failure | None = None
         # Set on each read from the upstream. The next tick moves `last_upstream_read`.
         self.active = False
         self.last_upstream_read = now
         self.on_tick: Callable[[float], None] | None = None
-        self._streams = streams
+        # The turn whose row in the store this request has open, if any.
+        self.turn_id = ""
+        self._slots = slots
         self._timeout: asyncio.Timeout | None = None
 
     @asynccontextmanager
     async def cancellable(self) -> AsyncIterator[None]:
-        """Runs its body until that ends or the stream is cancelled."""
+        """Runs its body until that ends or the slot is cancelled."""
         try:
             async with asyncio.timeout(0 if self.cancelled else None) as self._timeout:
                 yield
@@ -45,6 +58,14 @@ class Stream:
         finally:
             self._timeout = None
 
+    async def unless_cancelled(self, waiting: Awaitable[T]) -> T:
+        """For a request that has no run. Raises RequestError if the slot is cancelled first."""
+        async with self.cancellable():
+            return await waiting
+        assert self.cancelled
+        status = 499 if self.cancelled is CLIENT_LEFT else 503
+        raise RequestError(status, self.cancelled.code, self.cancelled.message)
+
     def cancel(self, failure: Failure) -> None:
         if not self.cancelled:
             self.cancelled = failure
@@ -53,7 +74,7 @@ class Stream:
 
     def close(self) -> None:
         self.on_tick = None
-        self._streams.open.discard(self)
+        self._slots.open.discard(self)
 
     def tick(self, now: float, silence_seconds: float) -> None:
         if self.on_tick:
@@ -65,9 +86,9 @@ class Stream:
             self.cancel(Failure("upstream_silent", message))
 
 
-class Streams:
+class Slots:
     def __init__(self, limits: Limits) -> None:
-        self.open: set[Stream] = set()
+        self.open: set[Slot] = set()
         self.draining = False
         # Set when the drain's time is up. Whatever holds it must then finish at once.
         self.overdue = asyncio.Event()
@@ -79,7 +100,7 @@ class Streams:
     def __len__(self) -> int:
         return len(self.open)
 
-    def admit(self) -> Stream:
+    def admit(self) -> Slot:
         """The caller must `close` it."""
         if self.draining:
             raise RequestError(503, "shutting_down", "The proxy is stopping.", {"retry-after": "1"})
@@ -87,9 +108,9 @@ class Streams:
         if len(self.open) >= most:
             message = f"The proxy has as many streams open as {limit} allows ({most})."
             raise RequestError(503, "too_many_streams", message, _COME_BACK)
-        stream = Stream(self, asyncio.get_running_loop().time())
-        self.open.add(stream)
-        return stream
+        slot = Slot(self, asyncio.get_running_loop().time())
+        self.open.add(slot)
+        return slot
 
     @contextmanager
     def hold(self) -> Iterator[None]:
@@ -106,8 +127,8 @@ class Streams:
         while True:
             await asyncio.sleep(period)
             now = asyncio.get_running_loop().time()
-            for stream in self.open:
-                stream.tick(now, silence_seconds)
+            for slot in self.open:
+                slot.tick(now, silence_seconds)
 
     async def drain(self, hurried: Callable[[], bool]) -> int:
         """Admit no more, give the open ones their time, and return how many had to be cut off."""
@@ -115,8 +136,8 @@ class Streams:
         await self._wait(self._limits.drain_seconds, hurried)
         self.overdue.set()
         late = list(self.open)
-        for stream in late:
-            stream.cancel(_SHUTTING_DOWN)
+        for slot in late:
+            slot.cancel(_SHUTTING_DOWN)
         await self._wait(_LAST_FRAMES_SECONDS, lambda: False)
         return len(late)
 
