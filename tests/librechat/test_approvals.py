@@ -4,7 +4,6 @@ import asyncio
 import json
 
 import pytest
-from toolcards.runs.runs import Runs
 
 from tests.librechat.client import (
     RED,
@@ -23,6 +22,7 @@ from toolcards.clients.librechat import holdback
 from toolcards.model.cards import INTERRUPTED, REFUSED
 from toolcards.model.request import RequestError
 from toolcards.protocols.encoder import WAITING
+from toolcards.runs.runs import Runs
 
 PROMPT = "Reply **yes**, **always** or **no**."
 STARTED, FINISHED = frame({"type": "RUN_STARTED"}), frame({"type": "RUN_FINISHED"})
