@@ -38,7 +38,7 @@ def pair(
                 repairs.append(Change("misplaced_result", note))
         else:
             repairs.append(Change("orphan_result", f"Made text of the result of {item.call_id}."))
-            turns.append(_orphan(item))
+            turns.append(as_message(item))
             due.clear()
     return turns
 
@@ -52,7 +52,8 @@ def _wait_for_results(answer: Answer, waiting: _Waiting) -> None:
             askers[-1][1].append(call)
 
 
-def _orphan(result: Result) -> Message:
+def as_message(result: Result) -> Message:
+    """For a result that cannot stand beside its call."""
     lead = f"{'Error from' if result.failed else 'Result of'} an earlier tool call:\n"
     if isinstance(result.content, str):
         return Message("user", [Text(lead + result.content)], synthetic=True)

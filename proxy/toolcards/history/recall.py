@@ -99,7 +99,7 @@ class Recaller:
             if call.runner == "backend" or not fitting:
                 continue
             card = call.card = fitting.pop()
-            if card.extra.keys() - call.extra.keys():
+            if call.issued_fields(self._rules.api).keys() - call.extra.keys():
                 self._log.append(Change("restored", f"Put back the lost fields of {call.id}."))
             if call.result and card.state == "pending":
                 ended = _card_of(call)

@@ -213,7 +213,7 @@ class _Repairer:
             call.result = Result("", INTERRUPTED, failed=True)
         takes_fields = call.card and (self._rules.blocks_are_fields or own)
         if call.card and call.card.runner == "client" and takes_fields:
-            call.extra = {**call.card.extra, **call.extra}
+            call.extra = {**call.issued_fields(self._rules.api), **call.extra}
         by_client = call.runner == "client"
         longest = self._rules.longest_name if by_client else _LONGEST_NAME
         name = _NOT_IN_NAME.sub("_", call.name)[:longest] or "tool"

@@ -7,11 +7,12 @@ upstream that speaks the client's protocol.
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from toolcards.jsontext import Json, as_text, string
+from toolcards.jsontext import Json, as_text, string, without
 from toolcards.model.cards import Card, Runner
 
 Mode = Literal["inline", "native", "off"]
 SYSTEM_ROLES = ("system", "developer")
+_ISSUER = "toolcards_api"
 
 
 class Change(NamedTuple):
@@ -105,6 +106,16 @@ class Call:
     arguments: str = ""
     function_extra: Json = field(default_factory=dict)
     card: Card | None = field(default=None, compare=False)
+
+    def issued_fields(self, api: str) -> Json:
+        """The further fields that the call came with, if it came from an upstream of this API."""
+        extra = self.card.extra if self.card else {}
+        return without(extra, _ISSUER) if extra.get(_ISSUER, "openai") == api else {}
+
+
+def issued_by(api: str, fields: Json) -> Json:
+    """The `extra` of a client's call. One that names no API is from chat completions."""
+    return {**fields, _ISSUER: api} if fields else {}
 
 
 Part = Content | Call

@@ -46,6 +46,8 @@ class Expected:
     forwarded: bool = False
     # Whether a call of any other tool is the backend's own, on a wire that does not say.
     others_are_cards: bool = False
+    # Whether the model wants its reasoning back even if the reply makes no call.
+    all_reasoning: bool = False
     # What is known of the session so far. The reply adds to it.
     handle: Json = field(default_factory=dict)
 

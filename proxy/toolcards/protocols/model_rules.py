@@ -19,6 +19,7 @@ ModelRule = Literal[
     "empty_tool_calls",
     "long_ids",
     "unsigned_thinking",
+    "all_reasoning",
     "hermes",
 ]
 
@@ -31,6 +32,7 @@ _MODELS: dict[str, tuple[ModelRule, ...]] = {
     r"(?:^|[/.:])o\d|gpt-[5-9]": ("max_completion_tokens", "no_sampling"),
     r"gpt-[34]": ("no_reasoning_effort",),
     r"(?:^|[/.:])o\d|gpt-5(?!\.[2-9])|gpt-oss|gemini|grok": ("effort_up_to_high",),
+    r"deepseek": ("all_reasoning",),
     r"hermes-agent": ("hermes",),
     r"qwen": ("one_system_message",),
     r"(?:mi[sx]|minis|codes|devs|magis|pix|vox)tral": ("no_user_after_tool", "empty_tool_calls"),

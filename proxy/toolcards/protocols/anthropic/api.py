@@ -3,7 +3,7 @@
 import re
 
 from toolcards.history.rebuild import History
-from toolcards.jsontext import Json, dumps, loads, member, objects, without
+from toolcards.jsontext import Json, dumps, loads, member, objects, string, without
 from toolcards.model.caller import Caller
 from toolcards.model.messages import (
     SYSTEM_ROLES,
@@ -35,6 +35,8 @@ from toolcards.protocols.upstream import Upstream
 
 _MARKS = re.compile(rb'"type": ?"(?:message_start|content_block_start)"|"stop_reason"')
 _JSON_OBJECT = "Reply with one JSON object and nothing else."
+# These name something of the key's owner, so they go only with the caller's own key.
+_ACCOUNT_HEADERS = ("anthropic-workspace-id", "anthropic-user-profile-id")
 
 
 class MessagesApi(HttpApi):
@@ -62,6 +64,8 @@ class MessagesApi(HttpApi):
             context = ""
         else:
             context = _add_messages(body, request, history, upstream, "unsigned_thinking" in rules)
+        if not own and (container := _waiting_container(history.steps)):
+            body.setdefault("container", container)
         body.setdefault("max_tokens", upstream.max_tokens)
         body["model"] = request.model
         if streams(request, upstream):
@@ -81,10 +85,12 @@ class MessagesApi(HttpApi):
 
     def key_headers(self, caller: Caller, held_key: str) -> dict[str, str]:
         key, sent = held_key or caller.key, caller.headers
+        headers = {} if held_key else {n: sent[n] for n in _ACCOUNT_HEADERS if n in sent}
         # An OAuth token is a bearer token for Anthropic too. Any other key goes in x-api-key.
         if key.startswith("sk-ant-oat"):
-            return {"authorization": f"Bearer {key}"}
-        headers = {"x-api-key": key} if key else {}
+            return {**headers, "authorization": f"Bearer {key}"}
+        if key:
+            headers["x-api-key"] = key
         # A compatible server such as vLLM reads only the bearer token that its own clients send.
         own_client = caller.protocol == NAME or "anthropic-version" in sent
         if own_client and "authorization" in sent and not (held_key or key.startswith("sk-ant-")):
@@ -123,6 +129,14 @@ def _add_messages(
     if not unchanged:
         body["messages"] = messages
     return dumper.context()
+
+
+def _waiting_container(steps: list[AnyMessage]) -> str:
+    """Code that called the client's tools waits in its container, which the results must name."""
+    if not (steps and isinstance(last := steps[-1], Answer)):
+        return ""
+    callers = (member(call.issued_fields(NAME), "caller") for call in last.calls)
+    return string(last.handle, "container") if any("tool_id" in one for one in callers) else ""
 
 
 def _is_system_prompt(step: AnyMessage, own: bool) -> bool:

@@ -27,11 +27,13 @@ from toolcards.model.events import (
     ProviderData,
     ReasoningDelta,
     RefusalDelta,
+    SessionUpdate,
     Start,
     TextDelta,
     TextEnd,
     Usage,
 )
+from toolcards.model.messages import issued_by
 from toolcards.protocols import sse
 from toolcards.protocols.anthropic import NAME, blocks
 from toolcards.protocols.arguments import is_cut
@@ -53,6 +55,8 @@ _REASON_OF_STOP = {
 _FAILED_STOPS = ("schema_enforcement_failed", "error")
 # The fields of a message that a stream gives at its end.
 _ENDING = ("stop_reason", "stop_sequence", "stop_details", "container")
+# The fields of a call that must come back with it, and that other protocols have no place for.
+_CALL_FIELDS = ("caller", "toolset_name")
 
 
 class _Text(Struct, gc=False):
@@ -83,6 +87,7 @@ class MessagesDecoder(Decoder):
         self._chars = 0
         self._citations: list[Json] = []
         self._server_calls: set[str] = set()
+        self._container = ""
 
     def read_frame(self, name: str, data: bytes, frame: bytes | None) -> list[Event]:
         if name == "content_block_delta" and b'"text_delta"' in data:
@@ -116,7 +121,8 @@ class MessagesDecoder(Decoder):
             words = f"The upstream ended the reply with the reason {self._stop_reason!r}."
             failure = failure or reported(words)
         may_run = not failure and self.reason not in ("length", "content_filter")
-        return [*(self._client_calls if may_run else ()), *super().close(failure)]
+        kept = [SessionUpdate({"container": self._container})] if self._container else []
+        return [*(self._client_calls if may_run else ()), *kept, *super().close(failure)]
 
     def _read_message(self, message: Json) -> list[Event]:
         """A message that holds its blocks already, as the events that would have made it."""
@@ -149,11 +155,13 @@ class MessagesDecoder(Decoder):
                 if self._message_id not in (None, string(message, "id")):
                     return self.close(invalid("a second message before the end of the first"))
                 self._message_id = string(message, "id")
+                self._note_container(message)
                 if message.get("content") or message.get("stop_reason"):
                     return self._read_message(message)
                 start = Start(string(message, "id"), string(message, "model"))
                 return [Original(event), start, self._usage(message)]
             case "message_delta":
+                self._note_container(member(event, "delta"))
                 stop = string(member(event, "delta"), "stop_reason")
                 if not stop:
                     return [Original(event), self._usage(event)]
@@ -170,6 +178,9 @@ class MessagesDecoder(Decoder):
                 return []
         return [Original(event)]
 
+    def _note_container(self, holder: Json) -> None:
+        self._container = string(member(holder, "container"), "id") or self._container
+
     def _usage(self, holder: Json) -> Usage:
         """Anthropic's count of input leaves out what went into the cache or came from it."""
         self._counts.update(present(**member(holder, "usage")))
@@ -183,6 +194,7 @@ class MessagesDecoder(Decoder):
             output_tokens=output,
             total_tokens=prompt + output,
             cached_tokens=cached,
+            complete=self.complete,  # the counts of `message_start` lack the output
         )
 
     def _start(self, event: Json) -> list[Event]:
@@ -244,6 +256,7 @@ class MessagesDecoder(Decoder):
 
 
 def _call(block: Json, runner: Runner) -> CallUpdate:
+    fields = present(**{key: block.get(key) for key in _CALL_FIELDS if runner == "client"})
     return CallUpdate(
         dialect=NAME,
         runner=runner,
@@ -251,6 +264,7 @@ def _call(block: Json, runner: Runner) -> CallUpdate:
         tool_use_id=string(block, "id"),
         name=string(block, "name"),
         input=member(block, "input"),
+        extra=issued_by(NAME, fields),
     )
 
 

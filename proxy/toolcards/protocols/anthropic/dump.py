@@ -19,7 +19,7 @@ from toolcards.model.messages import (
     Text,
 )
 from toolcards.model.request import bad_request
-from toolcards.protocols.anthropic import blocks
+from toolcards.protocols.anthropic import NAME, blocks
 from toolcards.protocols.anthropic.repair import is_thinking
 from toolcards.protocols.attachments import split_data_url
 
@@ -64,7 +64,7 @@ class MessageDumper:
         content: list[Json] = []
         for part in step.parts:
             if isinstance(part, Call):
-                extra = without(part.extra, "type") if self._own else {}
+                extra = without(part.extra, "type") if self._own else part.issued_fields(NAME)
                 call = {"id": part.id, "name": part.name, "input": part.input}
                 content.append({"type": "tool_use", **call, **extra})
             elif self._would_not_verify(part):
@@ -85,7 +85,7 @@ class MessageDumper:
             block["content"] = [dump_block(part, own=self._own) for part in result.content]
         elif result.content:
             block["content"] = result.content
-        if result.failed:
+        if result.failed and not (self._own and "status" in result.extra):  # both are refused
             block["is_error"] = True
         return {**block, **(result.extra if self._own else cache_mark(result.extra))}
 

@@ -46,6 +46,7 @@ class MessagesEncoder(PartsEncoder):
         self.index = -1
         self.has_cards = self._has_whole_block = False
         self._citations: list[Citation] = []
+        self._blanks: list[str] = []
         self._message = None if options.stream else MessageBuilder()
 
     def emit(self, event: Json) -> bytes:
@@ -71,6 +72,18 @@ class MessagesEncoder(PartsEncoder):
             "usage": _usage(None),
         }
         return self.emit({"type": "message_start", "message": message})
+
+    def say(self, kind: Kind, text: str) -> bytes:
+        """White space waits for words, since Anthropic refuses a blank block that comes back."""
+        if kind == "text" and self.open_kind != "text":
+            self._blanks.append(text)
+            if not self.opens_block(text):
+                return b""
+            text, self._blanks = "".join(self._blanks), []
+        return super().say(kind, text)
+
+    def opens_block(self, text: str) -> bool:
+        return bool(text.strip())
 
     def write_opening(self, kind: Kind) -> bytes:
         if kind == "text":

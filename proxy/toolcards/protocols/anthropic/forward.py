@@ -56,6 +56,10 @@ class ForwardingEncoder(MessagesEncoder):
         # It has been passed on. One that a failure cuts never gets its stop, so no client runs it.
         return b""
 
+    def opens_block(self, text: str) -> bool:
+        """The upstream's own blank blocks stay, since its thinking verifies only with them."""
+        return self._unshown is not None or super().opens_block(text)
+
     def write_opening(self, kind: Kind) -> bytes:
         block, self._unshown = self._unshown, None
         return self.start_block(block) if block else super().write_opening(kind)

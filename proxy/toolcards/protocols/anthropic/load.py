@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby, pairwise
 from typing import Any
 
-from toolcards.history.pairing import pair
+from toolcards.history.pairing import as_message, pair
 from toolcards.jsontext import Json, as_input, id_text, member, objects, string, without
 from toolcards.model.cards import is_card_id
 from toolcards.model.messages import (
@@ -33,8 +33,9 @@ _TOOL_CHOICES = {"auto": "auto", "none": "none", "any": "required", "tool": "req
 def load_request(incoming: Incoming) -> Request:
     body = incoming.body
     messages, repairs = checked_messages(body), list[Change]()
-    items = [item for message in messages for item in _items(message, repairs)]
-    _note_faults(messages, repairs)
+    later = _later_results(messages)
+    items = [item for message in messages for item in _items(message, later, repairs)]
+    _note_faults(messages, later, repairs)
     if system := body.get("system"):
         items.insert(0, Message("system", _content(system), synthetic=True))
     settings = _settings(body)
@@ -81,14 +82,27 @@ def _tool(tool: Json) -> Tool:
     return Tool(name, string(tool, "description"), schema, tool, tool.get("strict") is True)
 
 
-def _note_faults(messages: list[Json], repairs: list[Change]) -> None:
+def _later_results(messages: list[Json]) -> set[int]:
+    """The identities of the results that follow one with the status `running` for their call."""
+    running: set[str] = set()
+    later: set[int] = set()
+    for block in (block for message in messages for block in _results(message)):
+        call_id = id_text(block, "tool_use_id")
+        if call_id in running:
+            later.add(id(block))
+        (running.add if block.get("status") == "running" else running.discard)(call_id)
+    return later
+
+
+def _note_faults(messages: list[Json], later: set[int], repairs: list[Change]) -> None:
     every_block = (block for message in messages for block in objects(message.get("content")))
     ids = (block.get(_ID_KEYS.get(string(block, "type"), ""), "") for block in every_block)
     if not all(isinstance(one, str) for one in ids):
         repairs.append(Change("id", "Gave a call or result an id that is text."))
     split = any(
-        first["role"] == second["role"] == "user" and _has_result(second)
+        first["role"] == second["role"] == "user" and id(block) not in later
         for first, second in pairwise(messages)
+        for block in _results(second)
     )
     if split:
         repairs.append(Change("misplaced_result", "Joined results that came in several messages."))
@@ -98,21 +112,23 @@ def _is_result(block: Json) -> bool:
     return block.get("type") == "tool_result"
 
 
-def _has_result(message: Json) -> bool:
-    return any(map(_is_result, objects(message.get("content"))))
+def _results(message: Json) -> list[Json]:
+    return list(filter(_is_result, objects(message.get("content"))))
 
 
-def _items(message: Json, repairs: list[Change]) -> Iterator[AnyMessage | Result]:
+def _items(message: Json, later: set[int], repairs: list[Change]) -> Iterator[AnyMessage | Result]:
     content, extra = message.get("content"), without(message, "role", "content")
     if message["role"] == "assistant":
         thinking = "".join(string(block, "thinking") for block in objects(content))
         yield Answer(_answer_parts(content, repairs), extra, thinking)
-    elif not _has_result(message):
+    elif not _results(message):
         yield Message(message["role"], _content(content), extra)
     else:
         for are_results, run in groupby(objects(content), _is_result):
             if are_results:
-                yield from (_result(block, repairs) for block in run)
+                results = list(run)
+                yield from (_result(one, repairs) for one in results if id(one) not in later)
+                yield from (_later_result(one) for one in results if id(one) in later)
             else:
                 yield Message(message["role"], _content(list(run)), extra)
 
@@ -176,7 +192,13 @@ def _result(block: Json, repairs: list[Change]) -> Result:
     if not isinstance(sent, str | list | None):
         repairs.append(Change("converted", f"Made text of the result of {call_id}."))
     content = _content(sent) if isinstance(sent, list) else blocks.result_text(sent)
-    return Result(call_id, content, block.get("is_error") is True, _result_extra(block))
+    failed = block.get("is_error") is True or block.get("status") == "failed"
+    return Result(call_id, content, failed, _result_extra(block))
+
+
+def _later_result(block: Json) -> Message:
+    """It stays where it is. Other protocols take one result for a call, so they get its text."""
+    return Message("user", [Opaque(block, as_message(_result(block, [])).text)], synthetic=True)
 
 
 def _result_extra(block: Json) -> Json:

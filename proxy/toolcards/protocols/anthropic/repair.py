@@ -96,7 +96,8 @@ def _call(call: Call, log: list[Change]) -> Call:
     content = result.content
     if isinstance(content, list):
         content = _without_blanks(content, log)
-    if result.failed and not (content.strip() if isinstance(content, str) else content):
+    is_empty = not (content.strip() if isinstance(content, str) else content)
+    if result.failed and is_empty and "status" not in result.extra:
         log.append(Change("empty", f"Gave the failed result of {call.id} some text."))
         content = "The call failed."
     return replace(call, result=replace(result, content=content))

@@ -70,8 +70,10 @@ class ChatApi(HttpApi):
         if "empty_tool_calls" in rules and set(history.changes) == {NO_CALLS} and own:
             request = replace(request, repairs=[])  # Mistral's own SDK sends them
             history.changes.clear()
+        # With tools in the request, DeepSeek refuses any earlier reply that lacks its reasoning.
+        all_reasoning = "all_reasoning" in rules and bool(request.tools)
         if not is_unchanged(request, steps, NAME):
-            body["messages"] = dump_messages(steps, own=own)
+            body["messages"] = dump_messages(steps, own=own, all_reasoning=all_reasoning)
         if undeclared := undeclared_tools(request, history, upstream):
             body["tools"] = [*objects(body.get("tools")), *map(_tool, undeclared)]
         body["model"] = request.model
@@ -85,6 +87,7 @@ class ChatApi(HttpApi):
             choices=max(1, integer(body, "n") or 1),
             client_tools=frozenset(tool.name for tool in request.tools),
             others_are_cards=request.others_are_cards,
+            all_reasoning=all_reasoning,
         )
         return Outgoing("chat/completions", body_bytes(request, body), expected=expected)
 

@@ -111,7 +111,7 @@ class ChatDecoder(Decoder):
         for choice in list(self._calls):
             events += self._backend_calls(choice, ended=self.reason == "stop" and not failure)
         calls = [(c, choice) for choice, native in self._calls.items() for c in native.calls]
-        if calls and (fields := self._reasoning_fields()):
+        if (calls or self.options.expected.all_reasoning) and (fields := self._reasoning_fields()):
             events.append(ProviderData(NAME, fields))
         events += (_update(call, choice, "client", "pending") for call, choice in calls)
         texts = [call.arguments.strip() for call, _ in calls if not call.is_custom]

@@ -22,6 +22,7 @@ from toolcards.model.messages import (
 )
 from toolcards.model.request import bad_request
 from toolcards.protocols.attachments import split_data_url
+from toolcards.protocols.openai_chat import NAME
 
 BRIDGE = "(No reply followed these results.)"
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
@@ -76,15 +77,18 @@ def _media(result: Result) -> list[Attachment]:
     return [part for part in parts if isinstance(part, Attachment)]
 
 
-def dump_messages(steps: list[AnyMessage], *, own: bool) -> list[Json]:
-    """Steps are the client's `own` if it wrote them as chat messages."""
+def dump_messages(steps: list[AnyMessage], *, own: bool, all_reasoning: bool) -> list[Json]:
+    """Steps are the client's `own` if it wrote them as chat messages.
+
+    Reasoning goes back only beside calls, unless the model needs `all_reasoning`.
+    """
     messages: list[Json] = []
     for step in steps:
         if isinstance(step, Message):
             built = step.original if own else None
             messages.append(built or {"role": step.role, "content": _content(step.parts, own)})
         else:
-            messages.append(_assistant(step, own))
+            messages.append(_assistant(step, own, all_reasoning))
             messages += (_tool_message(call, own) for call in step.calls)
     return messages
 
@@ -120,7 +124,7 @@ def _attachment(part: Attachment) -> Json:
     return {"type": "file", "file": file}
 
 
-def _assistant(step: Answer, own: bool) -> Json:
+def _assistant(step: Answer, own: bool, all_reasoning: bool) -> Json:
     calls, said = step.calls, [part for part in step.parts if not isinstance(part, Call)]
     content: Any = step.text or (None if calls and not (own and said) else "")
     if own and (len(said) > 1 or any(not isinstance(p, Text) or p.extra for p in said)):
@@ -128,15 +132,17 @@ def _assistant(step: Answer, own: bool) -> Json:
     message = {"role": "assistant", "content": content, **(step.extra if own else {})}
     if calls:
         message["tool_calls"] = [_tool_call(call, own) for call in calls]
+    if calls or all_reasoning:
         message.update(step.restored)
         # If the store knows the message, it also knows the field that its reasoning came in.
-        if step.reasoning and not own and step.own is None:
+        wanted = not step.restored if all_reasoning else step.own is None
+        if step.reasoning and wanted and not own:
             message["reasoning_content"] = step.reasoning
     return message
 
 
 def _tool_call(call: Call, own: bool) -> Json:
-    extra = call.extra if own else call.card.extra if call.card else {}
+    extra = call.extra if own else call.issued_fields(NAME)
     if extra.get("type") not in ("function", None):
         return {"id": call.id, **extra}
     function = {"name": call.name, "arguments": call.arguments or as_text(call.input)}
