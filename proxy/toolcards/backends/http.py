@@ -22,6 +22,7 @@ from toolcards.model.events import ErrorResponse, Failure
 from toolcards.model.limits import Limits
 from toolcards.model.request import NO_RETRY
 from toolcards.protocols.api import HttpApi, Outgoing
+from toolcards.protocols.causes import cause
 from toolcards.protocols.decoder import Decoder, DecoderOptions, invalid
 from toolcards.protocols.upstream import Upstream
 
@@ -259,7 +260,7 @@ class HttpBackend(Backend):
             raise SessionLostError
         retry = NO_RETRY if status in _MAY_HAVE_RUN else {}
         headers = {**retry, **self.returned(connection.headers), "content-type": kind, **SANDBOX}
-        message = f"The upstream answered {status}: {said.decode(errors='replace')}"
+        message = f"The upstream answered {status}: {cause(said)}"
         return Failure("upstream_error", message, response=ErrorResponse(status, said, headers))
 
 

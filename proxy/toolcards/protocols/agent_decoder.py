@@ -14,7 +14,7 @@ from toolcards.model.events import (
     Start,
     Usage,
 )
-from toolcards.protocols.decoder import Decoder, DecoderOptions, invalid
+from toolcards.protocols.decoder import Decoder, DecoderOptions
 from toolcards.protocols.prose import Prose
 from toolcards.protocols.results import read_result
 
@@ -41,12 +41,6 @@ class AgentDecoder(Decoder):
     def start(self, reply_id: str = "", model: str = "") -> list[Event]:
         was_started, self.started = self.started, True
         return [] if was_started else [Start(reply_id, model)]
-
-    def unreadable(self, data: bytes) -> list[Event]:
-        """For a frame that is no JSON object."""
-        if data.strip() in (b"", b"[DONE]"):
-            return []
-        return self.close(invalid("a frame that is not a JSON object"))
 
     def text(self, message: str, text: str) -> list[Event]:
         return self.prose.text(message, self.whole_characters(text))

@@ -9,10 +9,11 @@ from codecs import BOM_UTF8
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from toolcards.jsontext import Json, as_text, integer, load_object, string, well_formed
+from toolcards.jsontext import Json, as_text, dumps, integer, load_object, string, well_formed
 from toolcards.markup.dialect import Grammar
 from toolcards.model.events import End, Event, Failure, Original, StreamOpened, TextDelta
 from toolcards.protocols import sse
+from toolcards.protocols.causes import cause, shortened
 
 _BLANK = BOM_UTF8 + b" \t\r\n"
 _FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
@@ -83,7 +84,15 @@ class Decoder(ABC):
     def read_document(self, reply: Json) -> list[Event]:
         """Read a reply that came in one piece."""
         error = reply.get("error")
-        return self.close(reported(error) if error else invalid("JSON that is not a reply"))
+        return self.close(
+            reported(error) if error else invalid("JSON that is not a reply", dumps(reply))
+        )
+
+    def unreadable(self, data: bytes) -> list[Event]:
+        """For a frame that is no JSON object."""
+        if data.strip() in (b"", sse.DONE_DATA):
+            return []
+        return self.close(invalid("a frame that is not a JSON object", data))
 
     @property
     def complete(self) -> bool:
@@ -141,9 +150,11 @@ class Decoder(ABC):
             if opening.startswith(b"{"):
                 reply = load_object(bytes(opening))
                 what = "a body that is neither an event stream nor a JSON object"
-                return self.close(invalid(what)) if reply is None else self.read_document(reply)
+                if reply is None:
+                    return self.close(invalid(what, bytes(opening)))
+                return self.read_document(reply)
             if not self._labelled_stream:
-                failure = self._not_a_reply()
+                failure = self._not_a_reply(opening)
         events = self._read([frame for frame in self._frames.finish() if sse.is_whole(frame[1])])
         if self.ended:
             return events
@@ -183,7 +194,7 @@ class Decoder(ABC):
         if self._labelled_stream and opening.startswith(b"<"):
             return self.finish(invalid("a page of markup and not a chat reply. Check its URL"))
         if not (self._labelled_stream or opening.startswith(_FIELDS)):
-            return self.finish(self._not_a_reply())
+            return self.finish(self._not_a_reply(opening))
         self._opening = None
         events = self.feed(bytes(opening))
         return events if self._labelled_stream else [StreamOpened(), *events]
@@ -191,7 +202,9 @@ class Decoder(ABC):
     def _read(self, frames: list[sse.Frame]) -> list[Event]:
         return [event for frame in frames if not self.ended for event in self.read_frame(*frame)]
 
-    def _not_a_reply(self) -> Failure:
+    def _not_a_reply(self, opening: bytearray) -> Failure:
+        if opening and "json" in self._content_type.lower():
+            return invalid("JSON that is not a reply", bytes(opening))
         return invalid(f"{well_formed(self._content_type)} and not a chat reply. Check its URL")
 
     def _too_large(self) -> Failure:
@@ -206,17 +219,18 @@ def parse_frame(data: bytes) -> Json | None:
     return load_object(data.decode(errors="replace")) if value is None else value
 
 
-def invalid(what: str) -> Failure:
-    return Failure("upstream_invalid", f"The upstream sent {what}.")
+def invalid(what: str, sent: bytes = b"") -> Failure:
+    ending = f": {well_formed(cause(sent))}" if sent else "."
+    return Failure("upstream_invalid", f"The upstream sent {what}{ending}")
 
 
 def reported(error: object) -> Failure:
-    """The failure that an upstream's own error stands for."""
+    """The failure that an upstream's own error stands for. Its `body` is never shortened."""
     body = error if isinstance(error, dict) else {"message": as_text(error)}
     statuses = (
         *(integer(body, key) for key in ("status", "status_code", "code")),
         *(_STATUS_OF_ERROR.get(string(body, key)) for key in ("code", "type")),
     )
     status = next((one for one in statuses if one and 400 <= one < 600), None)
-    message = well_formed(string(body, "message") or as_text(body))
+    message = well_formed(shortened(string(body, "message")) or cause(dumps(body)))
     return Failure("upstream_error", message, body, status=status)

@@ -102,7 +102,7 @@ class MessagesDecoder(Decoder):
         if data.strip() == sse.DONE_DATA:  # from a gateway
             return self.close(None if self.complete else CUT)
         if event is None:
-            return self.close(invalid("a frame that is not a JSON object")) if data.strip() else []
+            return self.unreadable(data)
         return self._read_event(event)
 
     def read_document(self, reply: Json) -> list[Event]:

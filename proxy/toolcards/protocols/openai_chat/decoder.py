@@ -13,6 +13,7 @@ from toolcards.jsontext import (
     load_object,
     member,
     objects,
+    present,
     string,
     without,
 )
@@ -96,7 +97,7 @@ class ChatDecoder(Decoder):
 
     def read_document(self, reply: Json) -> list[Event]:
         if not objects(reply.get("choices")):
-            return super().read_document({"error": _error_of(reply, [])})
+            return super().read_document({**reply, **present(error=_error_of(reply, []) or None)})
         self._document = reply
         events = self._read_value(_as_chunk(reply), None)
         return events if self.ended else events + self.close()
@@ -119,6 +120,8 @@ class ChatDecoder(Decoder):
             failure = failure or CUT
         elif self.reason not in (None, "content_filter") and any(map(is_cut, texts)):
             self.reason = "length"
+        if failure and self._usage:  # some servers count as they go
+            events.append(msgspec.structs.replace(self._usage, complete=self.complete))
         self._calls.clear()
         *lone, end = super().close(failure)
         return [*lone, *events, end]
@@ -136,7 +139,7 @@ class ChatDecoder(Decoder):
             found = (read(name, value or {}) for read in self.options.grammar.events)
             return [update for update in found if update]
         if value is None:
-            return self.close(invalid("a frame that is not a JSON object")) if data.strip() else []
+            return self.unreadable(data)
         choices = objects(value.get("choices"))
         if self._envelope is None and any("message" in c and "delta" not in c for c in choices):
             value, frame = _as_chunk(value), None  # the whole completion, as a stream of one frame
