@@ -1,4 +1,4 @@
-"""What the OpenAI SDK reads from the Responses API, which no view speaks."""
+"""What the OpenAI SDK reads from a backend of the Responses API."""
 
 import json
 

@@ -55,7 +55,7 @@ async def test_every_view_streamed_and_not(rig, name):
         reading = await client.ask(way)
         assert (reading.error, reading.calls) == (None, []), way
         assert "and the second failed." in reading.text, way
-        if way.view in ("cards", "anthropic", "ai-sdk", "ag-ui"):
+        if way.view in ("cards", "anthropic", "responses", "ai-sdk", "ag-ui"):
             assert len(reading.cards) == 2, way
             # pydantic-ai reports no usage, and a Messages reply has no way to say that.
             none = (0, 0) if way.view == "anthropic" else None

@@ -1,9 +1,10 @@
 """One conversation in every view, and what each client makes of the reply.
 
-Conversations are written as chat messages. The official SDKs read the chat and Anthropic views.
+Conversations are written as chat messages. The official SDKs read all but the app views.
 """
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from uuid import uuid4
@@ -41,7 +42,11 @@ class Way(NamedTuple):
 
 
 WAYS = [
-    *(Way(view, stream) for view in (*CHAT_VIEWS, "anthropic") for stream in (True, False)),
+    *(
+        Way(view, stream)
+        for view in (*CHAT_VIEWS, "anthropic", "responses")
+        for stream in (True, False)
+    ),
     *(Way(view, True) for view in APP_VIEWS),
 ]
 
@@ -92,6 +97,14 @@ def request_for(way, messages, tools=(), model="m", **settings):
         if tools:
             body["tools"] = [{"name": name, "input_schema": _SCHEMA} for name in tools]
         return "/v1/messages", {**body, "messages": list(map(_as_blocks, messages))}
+    if way.view == "responses":
+        if "max_tokens" in settings:
+            settings["max_output_tokens"] = settings.pop("max_tokens")
+        items = [item for message in messages for item in _as_items(message)]
+        body = {"model": model, "input": items, "stream": way.stream, **settings}
+        if tools:
+            body["tools"] = [{"type": "function", "name": n, "parameters": _SCHEMA} for n in tools]
+        return "/responses/v1/responses", body
     if way.view == "ai-sdk":
         declared = {name: {"inputSchema": _SCHEMA} for name in tools}
         body = {"messages": _as_ui_messages(messages), "tools": declared, **settings}
@@ -115,6 +128,16 @@ def _as_blocks(message):
     text = [{"type": "text", "text": message["content"]}] if message["content"] else []
     calls = [{"type": "tool_use", "id": i, "name": n, "input": a} for i, n, a in _calls(message)]
     return {"role": "assistant", "content": text + calls}
+
+
+def _as_items(message):
+    if message["role"] == "tool":
+        result = {"call_id": message["tool_call_id"], "output": message["content"]}
+        yield {"type": "function_call_output", **result}
+    elif message["content"] or "tool_calls" not in message:
+        yield {"role": message["role"], "content": message["content"]}
+    for call in message.get("tool_calls", ()):
+        yield {"type": "function_call", "call_id": call["id"], **call["function"]}
 
 
 def _as_ui_messages(messages):
@@ -166,7 +189,8 @@ class Clients:
 
     async def send(self, way, path, body, headers=None):
         reading = Reading()
-        read = {"openai": self._chat, "anthropic": self._messages}.get(way.api, self._app)
+        readers = {"openai": self._chat, "anthropic": self._messages, "responses": self._responses}
+        read = readers.get(way.api, self._app)
         try:
             await read(reading, path, body, headers or {})
         except (openai.APIError, anthropic.APIError) as error:
@@ -216,6 +240,25 @@ class Clients:
             reading.headers, message = dict(response.headers), await response.parse()
         reading.document = message.to_dict(mode="json", warnings=False)
         _read_message(reading, reading.document)
+
+    async def _responses(self, reading, path, body, headers):
+        base = self._http.base_url.join(path.removesuffix("/responses"))
+        api = self._openai.with_options(base_url=str(base)).responses
+        given = {"model": body["model"], "input": [], "extra_body": body, "extra_headers": headers}
+        if body["stream"]:
+            async with api.stream(**given) as stream:
+                reading.headers = dict(stream._response.headers)
+                async for event in stream:
+                    if event.type in ("response.output_text.delta", "response.refusal.delta"):
+                        reading.text += event.delta
+            response = event.response
+        else:
+            raw = await api.with_raw_response.create(**given)
+            reading.headers, response = dict(raw.headers), raw.parse()
+        streamed, reading.text = reading.text, ""
+        reading.document = response.to_dict(warnings=False)
+        _read_response(reading, reading.document)
+        assert streamed == reading.text or not body["stream"]
 
     async def _app(self, reading, path, body, headers):
         response = await self._http.post(path, json=body, headers={**self._key, **headers})
@@ -283,6 +326,30 @@ def _read_message(reading, message):
         elif block["type"].endswith("_tool_result") and block["tool_use_id"] not in made:
             reading.cards.append(block["type"].removesuffix("_tool_result"))
     reading.text += (message.get("stop_details") or {}).get("explanation") or ""
+
+
+def _read_response(reading, response):
+    if usage := response.get("usage"):
+        reading.usage = usage["input_tokens"], usage["output_tokens"]
+    cut = (response.get("incomplete_details") or {}).get("reason")
+    for item in response["output"]:
+        kind, parts = item["type"], [*(item.get("summary") or ()), *(item.get("content") or ())]
+        text = "".join(part.get("text") or part.get("refusal") or "" for part in parts)
+        if kind == "message":
+            reading.text += text
+            cited = (one for part in parts for one in part.get("annotations") or ())
+            reading.sources += [one["url"] for one in cited if one.get("url")]
+        elif kind == "reasoning":
+            reading.reasoning += text
+        elif kind == "function_call" and not cut:
+            with suppress(ValueError):  # no client can run it
+                reading.add_call(
+                    item["call_id"], item["name"], json.loads(item["arguments"] or "{}")
+                )
+        elif kind.endswith(("_call", "_approval_request")) and kind != "function_call":
+            reading.cards.append(item.get("name") or kind.removesuffix("_call"))
+    ending = "tool_calls" if reading.calls else "stop"
+    reading.finish = {"max_output_tokens": "length"}.get(cut, cut) or ending
 
 
 def _read_ui_stream(reading, events):

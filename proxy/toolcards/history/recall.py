@@ -181,6 +181,8 @@ def _is_reworded(seen: Seen, stored: Turn) -> bool:
 
 def _came_whole(answer: Answer, stored: Turn, protocol: str) -> bool:
     """Whether the client kept the reply's blocks, and not only some kinds."""
+    if any(kept.api != protocol for kept in stored.blocks):
+        return False
     if any(call.runner == "backend" for call in answer.calls):
         return True
     lost_cards = any(c.runner == "backend" and c.dialect != protocol for c in stored.cards)

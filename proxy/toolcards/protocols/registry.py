@@ -10,6 +10,7 @@ from toolcards.protocols.api import Api
 from toolcards.protocols.langgraph.api import GraphApi
 from toolcards.protocols.openai_chat.api import ChatApi
 from toolcards.protocols.responses.api import ResponsesApi
+from toolcards.protocols.responses.view import ResponsesView
 from toolcards.protocols.view import View
 
 _SIDES: tuple[Api | View, ...] = (
@@ -22,6 +23,7 @@ _SIDES: tuple[Api | View, ...] = (
     AnthropicView(),
     AiSdkView(),
     AgUiView(),
+    ResponsesView(),
 )
 
 APIS = {side.name: side for side in _SIDES if isinstance(side, Api)}

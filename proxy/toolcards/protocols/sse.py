@@ -4,11 +4,12 @@ import re
 from codecs import BOM_UTF8
 from typing import Any
 
-from toolcards.jsontext import Json, dumps, load_object, loads
+from toolcards.jsontext import Json, dumps, load_object, loads, string
 
 MEDIA_TYPE = "text/event-stream"
 DONE_DATA = b"[DONE]"
 DONE = b"data: [DONE]\n\n"
+_EVENT_NAME = re.compile(r"[\w.-]+", re.ASCII)
 HEARTBEAT = b": keep-alive\n\n"
 _PLAIN_FRAMES = re.compile(rb"(?:data: .*+\n\n)++")
 _NAMED_FRAME = re.compile(rb"(?:id: .*+\n)?event: (.*+)\ndata: (.*+)\n(?:id: .*+\n)?\n")
@@ -22,6 +23,13 @@ class FrameTooLargeError(Exception):
 
     def __init__(self, frames: list[Frame]) -> None:
         self.frames = frames
+
+
+def named(event: Json) -> bytes:
+    """With its type in an `event:` line, without which Anthropic's SDKs skip it."""
+    name = string(event, "type")
+    line = f"event: {name}\n".encode() if _EVENT_NAME.fullmatch(name) else b""
+    return line + encode(event)
 
 
 def encode(value: Any) -> bytes:

@@ -13,8 +13,12 @@ class View(ABC):
 
     name: str
     protocol: str
-    # Its route, if it is not served under a base URL of chat completions.
+    # Its route below the base URL `/<name>/v1`, or else its own path.
+    route = "chat/completions"
     path = ""
+    # The upstream APIs that have this route too. If any are named, the view is also at
+    # `/v1/<route>` for an upstream of any other.
+    served_by: tuple[str, ...] = ()
     # The route at which its clients ask for a count of tokens, if they can.
     count_path = ""
 

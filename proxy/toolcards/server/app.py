@@ -14,7 +14,7 @@ from toolcards.server import health
 from toolcards.server.chat import ChatRoute
 from toolcards.server.guard import Guard
 from toolcards.server.http import Http
-from toolcards.server.passthrough import list_models, pass_through
+from toolcards.server.passthrough import list_models, needs_view, pass_through
 from toolcards.server.services import Services
 from toolcards.telemetry.logs import log_request
 
@@ -44,7 +44,8 @@ class App:
         self._views = [route.view for route in routes.values()]
         self._bases = {f"/{name}/v1/": r for name, r in routes.items() if not r.view.path}
         self._bases["/v1/"] = routes[services.config.view]
-        self._chats = {f"{base}chat/completions": route for base, route in self._bases.items()}
+        self._chats = {base + route.view.route: route for base, route in self._bases.items()}
+        self._shared = {f"/v1/{r.view.route}": r for r in routes.values() if r.view.served_by}
         for route in routes.values():
             paths = filter(None, (route.view.path, route.view.count_path))
             self._chats.update(dict.fromkeys(paths, route))
@@ -97,6 +98,10 @@ class App:
                 await guard.check_user(http)
             if path == f"{base}models" and method == "GET":
                 await list_models(self.services, http, self._bases[base].view, self._views)
+            elif (shared := self._shared.get(path)) and await needs_view(
+                self.services, http, shared.view
+            ):
+                await shared(http)
             else:
                 route = http.scope["raw_path"].decode("latin-1").partition("/v1/")[2]
                 await pass_through(self.services, http, route)

@@ -20,6 +20,7 @@ _REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 class Http:
     __slots__ = (
+        "_peeked",
         "began",
         "caller",
         "headers",
@@ -47,13 +48,21 @@ class Http:
         self.status = 0
         # Fields for this request's log line.
         self.logged: Json = {}
+        self._peeked: list[bytes] = []
 
     @property
     def query(self) -> dict[str, str]:
         query = self.scope["query_string"]
         return dict(parse_qsl(query.decode("latin-1"))) if query else {}
 
+    async def peek_body(self, limit: int) -> bytes:
+        """The body, which the next call of `body` gives again."""
+        self._peeked = [await self.body(limit)]
+        return self._peeked[0]
+
     async def body(self, limit: int) -> bytes:
+        if self._peeked:
+            return self._peeked.pop()
         too_large = f"The request body is over limits.request_bytes ({limit})."
         declared = self.headers.get("content-length", "")
         size = int(declared) if declared.isdigit() and int(declared) > limit else 0

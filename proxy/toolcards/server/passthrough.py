@@ -49,8 +49,22 @@ async def list_models(services: Services, http: Http, view: View, others: Iterab
 def _advise_once(of_this_proxy: Backends) -> None:
     log.warning(
         "Requests to /v1/responses are passed on as they are: they get no cards and are not "
-        "stored. For that, chat through a view, with an upstream whose api is responses."
+        "stored. For that, give the client the base URL /responses/v1."
     )
+
+
+async def _backend_for(backends: Backends, http: Http, body: bytes, model: str = "") -> Backend:
+    if len(backends.all) > 1 and (model := model or string(load_object(body) or {}, "model")):
+        return await backends.choose(model, http.caller)
+    return backends.default
+
+
+async def needs_view(services: Services, http: Http, view: View) -> bool:
+    """Whether this is a turn for an upstream that lacks the view's route."""
+    if http.scope["method"] != "POST":
+        return False
+    body = await http.peek_body(services.config.limits.request_bytes)
+    return (await _backend_for(services.backends, http, body)).api.name not in view.served_by
 
 
 async def pass_through(services: Services, http: Http, route: str) -> None:
@@ -61,11 +75,7 @@ async def pass_through(services: Services, http: Http, route: str) -> None:
         _advise_once(services.backends)
     body = await http.body(services.config.limits.request_bytes)
     model = unquote(route.removeprefix("models/")) if route.startswith("models/") else ""
-    backends = services.backends
-    if len(backends.all) > 1 and (model := model or string(load_object(body) or {}, "model")):
-        backend = await backends.choose(model, http.caller)
-    else:
-        backend = backends.default
+    backend = await _backend_for(services.backends, http, body, model)
     method, query = http.scope["method"], http.scope["query_string"].decode("latin-1")
     await forward(services, http, backend, Outgoing(route, body, method, query))
 

@@ -1,8 +1,6 @@
 """A Messages stream out, written from scratch."""
 
-import re
-
-from toolcards.jsontext import Json, as_text, dumps, string
+from toolcards.jsontext import Json, as_text, dumps
 from toolcards.model.cards import Card
 from toolcards.model.events import Citation, End, Failure, Usage
 from toolcards.protocols import sse
@@ -16,7 +14,6 @@ _STOP_OF_FINISH = {
     "content_filter": "refusal",
     "tool_calls": "tool_use",
 }
-_EVENT_NAME = re.compile(r"[\w.-]+", re.ASCII)
 # After any other type, Claude Code sends the request again, and its tools would run twice.
 _FINAL_ERROR = "invalid_request_error"
 _DELTA = b"event: content_block_delta\n"
@@ -26,19 +23,12 @@ _TEXT_DELTA = (
 )
 
 
-def named(event: Json) -> bytes:
-    """The SDKs skip an event without its `event:` line."""
-    name = string(event, "type")
-    line = f"event: {name}\n".encode() if _EVENT_NAME.fullmatch(name) else b""
-    return line + sse.encode(event)
-
-
 def error_event(kind: str, code: str, message: str) -> Json:
     return {"type": "error", "error": {"type": kind, "message": message, "code": code}}
 
 
 class MessagesEncoder(PartsEncoder):
-    heartbeat = named({"type": "ping"})
+    heartbeat = sse.named({"type": "ping"})
 
     def __init__(self, options: EncoderOptions) -> None:
         super().__init__(options)
@@ -54,7 +44,7 @@ class MessagesEncoder(PartsEncoder):
             self._message.add(event)
             return b""
         self._has_whole_block |= event.get("type") == "content_block_stop"
-        return named(event)
+        return sse.named(event)
 
     def document(self) -> Json:
         assert self._message

@@ -15,6 +15,7 @@ from toolcards.protocols.api import (
     Outgoing,
     body_bytes,
     is_unchanged,
+    offered_tools,
     refuse_untranslatable,
     streams,
     undeclared_tools,
@@ -113,10 +114,13 @@ def _translated(request: Request, rules: frozenset[ModelRule]) -> Json:
         **sampling(settings, rules),
     )
     if settings.schema:
-        shape = {"name": "reply", "schema": settings.schema}
+        asked = member(member(settings.extra, "response_format"), "json_schema")
+        shape = {"name": "reply", **asked, "schema": settings.schema}
         body["response_format"] = {"type": "json_schema", "json_schema": shape}
-    if request.tools:
-        body["tools"] = list(map(_tool, request.tools))
+    elif settings.json_object:
+        body["response_format"] = {"type": "json_object"}
+    if tools := offered_tools(request):
+        body["tools"] = list(map(_tool, tools))
         if settings.required_tool:
             body["tool_choice"] = {"type": "function", "function": {"name": settings.required_tool}}
         elif settings.tool_choice:

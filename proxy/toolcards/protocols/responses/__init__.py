@@ -1,3 +1,3 @@
-"""OpenAI's Responses API, towards upstreams."""
+"""OpenAI's Responses API."""
 
 NAME = "responses"

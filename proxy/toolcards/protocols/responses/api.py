@@ -2,40 +2,35 @@
 
 import re
 
-from toolcards.history.memory import hash_of
 from toolcards.history.rebuild import History
-from toolcards.jsontext import Json, dumps, member, present, string
+from toolcards.jsontext import Json, member, objects, present, string, without
 from toolcards.model.messages import Answer, Message
-from toolcards.model.request import Request, Settings, Tool, bad_request
+from toolcards.model.request import Request
 from toolcards.model.session import Session
 from toolcards.protocols.api import (
-    NO_PARAMETERS,
     HttpApi,
     Outgoing,
     Probe,
-    offered_tools,
+    body_bytes,
     streams,
     undeclared_tools,
 )
 from toolcards.protocols.decoder import Decoder, DecoderOptions, Expected
-from toolcards.protocols.model_rules import ModelRule, sampling
 from toolcards.protocols.recap import as_one_message, instructions
-from toolcards.protocols.responses import NAME
+from toolcards.protocols.responses import NAME, written
 from toolcards.protocols.responses.decoder import ResponseDecoder
 from toolcards.protocols.responses.dump import dump_items, dump_output
+from toolcards.protocols.responses.settings import dump_tool, translate
 from toolcards.protocols.upstream import Upstream
 
 _MARKS = re.compile(rb'"type": ?"response\.\w|"object": ?"response"')
-_LOST = re.compile(rb"previous[_ ]response", re.IGNORECASE)
-_LONGEST_USER = 64
+# The second is vLLM's, which stores nothing by default.
+_LOST = re.compile(rb"previous[_ ]response|response with id \S+ not found", re.IGNORECASE)
 # If a chain begins with no history, Hermes doubles its history on every turn. It keeps an entry
 # of this kind from its model.
 _HERMES_OPENING = [{"role": "session_meta", "content": ""}]
-# Fields that a client may add to its request, and that mean the same here.
-_PASSED = ("include", "metadata", "prompt_cache_key", "safety_identifier", "service_tier")
-_HOSTED_TOOLS = re.compile(
-    r"(?:web|file|x|tool)_search(?:_preview)?|code_interpreter|image_generation|mcp|shell"
-)
+# The history modes in which calls cannot go back as the items that a client has.
+_REWRITE = ("inline", "off")
 
 
 class ResponsesApi(HttpApi):
@@ -50,49 +45,50 @@ class ResponsesApi(HttpApi):
     def dump_request(
         self, request: Request, history: History, upstream: Upstream, session: Session
     ) -> Outgoing:
-        rules, settings = upstream.rules_for(request.model), request.settings
-        _refuse_unsaid(settings)
+        own, rules = request.protocol == NAME, upstream.rules_for(request.model)
+        undeclared = undeclared_tools(request, history, upstream)
+        if own:
+            body = written.with_tools(request.body, list(map(dump_tool, undeclared)))
+        else:
+            body = translate(request, rules, undeclared)
         previous = string(session.handle, "response")
         answers = [step for step in history.steps if isinstance(step, Answer)]
         is_hermes = "hermes" in rules or any(step.handle.get("hermes") for step in answers)
-        handle: Json = {"response": previous, "hermes": is_hermes}
-        if history.decisions:
-            items = _approvals(history)
-            handle["open"] = session.handle.get("open", [])
-        elif previous:
-            items = _new_items(history)
-        elif is_hermes and any(step.calls for step in answers):  # it drops calls in its input
-            items = dump_items([Message("user", as_one_message(history.steps))])
+        needs_steps = history.decisions or (answers and (is_hermes or upstream.history in _REWRITE))
+        if own and not needs_steps:
+            previous = previous if is_hermes else ""
+            body.update(present(input=written.input_of(request.body)))
+            history.changes[:] = [one for one in history.changes if one.kind == "declared_tools"]
         else:
-            items = dump_items(history.steps)
-        tools = [*offered_tools(request), *undeclared_tools(request, history, upstream)]
-        user = settings.user
-        body = present(
-            model=request.model,
-            input=items,
-            instructions=instructions(history.steps) or None,
-            previous_response_id=previous or None,
-            stream=streams(request, upstream),
-            max_output_tokens=settings.max_tokens,
-            user=hash_of(user) if len(user) > _LONGEST_USER else user or None,
-            reasoning=_reasoning(settings, rules),
-            text=_text(settings),
-            **sampling(settings, rules),
-            **_tools(tools, settings),
-        )
-        if request.protocol != "anthropic":
-            body.update((key, settings.extra[key]) for key in _PASSED if key in settings.extra)
-        if is_hermes and not previous:
-            body["conversation_history"] = _HERMES_OPENING
-        # An approval can be answered only in a chain, even where sessions are off.
-        asks = any(tool["type"] == "mcp" for tool in body.get("tools", ()))
-        if not (asks or previous or (upstream.sessions and session.id)):
+            body = without(body, "instructions")
+            body.update(present(instructions=instructions(history.steps) or None))
+            body["input"] = _input(request, history, session, is_hermes)
+        body["model"] = request.model
+        if previous and not body.get("conversation"):  # the two exclude each other
+            body["previous_response_id"] = previous
+        elif is_hermes:
+            body.setdefault("conversation_history", _HERMES_OPENING)
+        if streams(request, upstream) or not own:
+            body["stream"] = streams(request, upstream)
+        # Some servers take an approval only in a chain, so one is kept even where sessions are off.
+        asks = any(tool.get("type") == "mcp" for tool in objects(body.get("tools")))
+        if not (own or asks or previous or (upstream.sessions and session.id)):
             body["store"] = False
             if "max_completion_tokens" in rules:  # OpenAI's reasoning models
                 body.setdefault("include", ["reasoning.encrypted_content"])
+        handle: Json = {"response": previous, "hermes": is_hermes}
+        if answers and (programs := member(answers[-1].handle, "programs")):
+            handle["programs"] = programs
+        if history.decisions:
+            handle["open"] = session.handle.get("open", [])
         functions = frozenset(tool.name for tool in request.tools if tool.schema is not None)
-        expected = Expected(client_tools=functions, handle=handle)
-        return Outgoing("responses", dumps(body), expected=expected)
+        expected = Expected(
+            client_tools=written.client_tools(request.body) if own else functions,
+            forwarded=own,
+            others_are_cards=not body.get("prompt"),  # a stored prompt has tools of its own
+            handle=handle,
+        )
+        return Outgoing("responses", body_bytes(request, body), expected=expected)
 
     def decoder(self, options: DecoderOptions) -> Decoder:
         return ResponseDecoder(options)
@@ -104,13 +100,22 @@ class ResponsesApi(HttpApi):
         return status in (400, 404, 422) and bool(_LOST.search(body))
 
 
-def _refuse_unsaid(settings: Settings) -> None:
-    names = [name for name in settings.untranslatable if name != "web_search_options"]
-    names += ["stop"] * bool(settings.stop) + ["n"] * (settings.choices != 1)
-    if names:
-        raise bad_request(
-            f"This model's upstream speaks `{NAME}`, which has nothing for `{names[0]}`."
+def _input(request: Request, history: History, session: Session, is_hermes: bool) -> list[Json]:
+    steps, chained = history.steps, string(session.handle, "response")
+    if history.decisions:
+        owed = session.handle.get("owed", ())
+        before = (
+            _results(request, history, owed) if chained else dump_items(steps, history.decisions)
         )
+        return before + [
+            {"type": "mcp_approval_response", "approval_request_id": call, "approve": word != "no"}
+            for call, word in history.decisions.items()
+        ]
+    if chained:
+        return _new_items(history)
+    if is_hermes and any(isinstance(step, Answer) and step.calls for step in steps):
+        return dump_items([Message("user", as_one_message(steps))])  # it drops calls in its input
+    return dump_items(steps)
 
 
 def _new_items(history: History) -> list[Json]:
@@ -121,66 +126,9 @@ def _new_items(history: History) -> list[Json]:
     return dump_items(steps)
 
 
-def _approvals(history: History) -> list[Json]:
-    return [
-        {
-            "type": "mcp_approval_response",
-            "approval_request_id": call_id,
-            "approve": decision != "no",
-        }
-        for call_id, decision in history.decisions.items()
-    ]
-
-
-def _reasoning(settings: Settings, rules: frozenset[ModelRule]) -> Json | None:
-    effort = settings.reasoning_effort
-    if "no_reasoning_effort" in rules or not effort:
-        return member(settings.extra, "reasoning") or None
-    if effort in ("xhigh", "max"):
-        effort = "high" if "effort_up_to_high" in rules else "xhigh"
-    return {"effort": effort, "summary": "auto", **member(settings.extra, "reasoning")}
-
-
-def _text(settings: Settings) -> Json | None:
-    shape: Json | None = {"type": "json_object"} if settings.json_object else None
-    if settings.schema:
-        asked = member(member(settings.extra, "response_format"), "json_schema")
-        shape = {
-            "name": "reply",
-            "strict": False,
-            **asked,
-            "type": "json_schema",
-            "schema": settings.schema,
-        }
-    return present(format=shape, verbosity=settings.extra.get("verbosity")) or None
-
-
-def _tools(tools: list[Tool], settings: Settings) -> Json:
-    spelled = list(map(_tool, tools))
-    if (search := settings.extra.get("web_search_options")) is not None:
-        size = search.get("search_context_size") if isinstance(search, dict) else None
-        spelled.append(present(type="web_search", search_context_size=size))
-    if not spelled:
-        return {}
-    forced = (
-        {"type": "function", "name": settings.required_tool} if settings.required_tool else None
-    )
-    return present(
-        tools=spelled,
-        tool_choice=forced or settings.tool_choice or None,
-        parallel_tool_calls=None if settings.parallel_calls else False,
-    )
-
-
-def _tool(tool: Tool) -> Json:
-    if tool.schema is not None:
-        # Here a function is strict unless it says otherwise.
-        described = present(
-            name=tool.name, description=tool.description or None, strict=tool.strict
-        )
-        return {"type": "function", **described, "parameters": tool.schema or NO_PARAMETERS}
-    if not _HOSTED_TOOLS.fullmatch(string(tool.original, "type")):
-        raise bad_request(
-            f"The tool {tool.name!r} is neither a function nor one that the upstream hosts."
-        )
-    return tool.original
+def _results(request: Request, history: History, owed: list[str]) -> list[Json]:
+    """Those of the client's calls that came beside a request for approval."""
+    if request.protocol == NAME:
+        return written.outputs(request.body, owed)
+    calls = (call for step in history.steps if isinstance(step, Answer) for call in step.calls)
+    return [dump_output(call) for call in calls if call.id in owed]
