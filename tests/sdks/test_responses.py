@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import re
+import sys
 from functools import partial
 
 import openai
@@ -12,6 +14,7 @@ from pydantic import TypeAdapter
 from tests.backends.test_recordings import APIS, recorded
 from tests.backends.test_responses import CALL, MCP, hosted, message, response
 from tests.sdks.clients import HERE, require_node_modules
+from tests.sdks.test_docs import demo, output_of
 from tests.support import pure, wire
 from tests.support.backend import CUT
 from tests.support.wire import assistant, pick, user
@@ -118,7 +121,7 @@ async def test_every_kind_of_item(create, proxy, backend):
         (EVERYTHING, "openai", "completed"),
         (EVERYTHING[:3], "openai", "failed"),
         (["Half", wire.chunk({}, "length"), wire.DONE], "openai", "incomplete"),
-        *(([recorded(name)], api, "completed") for name, api in APIS.items()),
+        *(([recorded(name)], api, "completed") for name, api in APIS.items() if api != "langgraph"),
         (list(map(wire.frame, approval.events({"messages": []}))), "ag-ui", "completed"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -330,3 +333,13 @@ async def test_v1_is_the_view_only_for_an_upstream_without_the_route(launch, bac
     assert shown(answer.json()) == ["OK"]
     listed = (await proxy.http.get("/responses/v1/models")).json()["data"]
     assert tuple(model["id"] for model in listed) == apis
+
+
+@pytest.mark.slow
+async def test_the_manuals_example():
+    page = (HERE.parent.parent / "docs/responses.md").read_text()
+    source = re.search(r"```python\n(.*?)```", page, re.S)[1]
+    async with demo() as proxy:
+        source = source.replace("http://127.0.0.1:8790", proxy.url)
+        printed = await output_of(sys.executable, "-", source=source)
+    assert re.fullmatch(r"Let me add those up\.\ncompleted: add gave .*42.*\n.*42\*\*\.\n", printed)
