@@ -7,11 +7,12 @@ import psutil
 import pytest
 from typer.testing import CliRunner
 
+from tests.agents.model import OSLO, Step
 from tests.agents.test_conversations import SERVERS, assert_once_each, received
 from tests.backends.test_acp_process import is_gone
 from tests.support.chat import states
 from tests.support.proxy import until
-from tests.support.wire import assistant
+from tests.support.wire import assistant, done, user
 from toolcards.cli import app
 
 PICK = {
@@ -157,6 +158,25 @@ async def test_hermes_under_another_name_does_not_double_its_history(hermes, con
     for prompt in ("alpha do:weather", "bravo do:plain", "charlie do:plain", "delta do:plain"):
         await chat.say(prompt)
     assert_once_each(hermes, "alpha", "Oslo: 4 C, rain", "bravo", "charlie", "delta")
+
+
+async def test_hermes_sees_a_long_question_after_a_long_recap(hermes, connect):
+    chat = await connect(hermes)
+    chat.messages = [user("Read them")]
+    chat.messages += [assistant("".join(done(n, "read()", "x" * 40_000) for n in (1, 2, 3)))]
+    question = "\n".join(f"Line {number}" for number in range(10_000))
+    assert (await chat.say(question)).text == "Fine."
+    _, said = hermes.model.transcript[-1]
+    assert said.endswith(question)
+    assert ("Read them" in said, said.count("characters left out")) == (True, 3)
+
+
+async def test_a_failure_of_hermes_model_after_a_call_is_no_success(hermes, connect):
+    hermes.model.scripts["break"] = [Step("Looking. ", (OSLO,)), Step("No.", fails=True)]
+    chat = await connect(hermes)
+    assert "is unknown" in (await chat.say("do:break")).error["message"]
+    assert (await chat.say("do:plain")).text == "Fine."
+    assert_once_each(hermes, "do:break", "Oslo: 4 C, rain")
 
 
 @pytest.mark.parametrize(

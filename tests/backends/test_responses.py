@@ -281,3 +281,21 @@ def test_settings_are_translated():
 def test_what_cannot_be_said_is_refused_by_name(api, setting, says):
     with pytest.raises(RequestError, match=says):
         pure.outgoing({"model": "m", "messages": [user("Hi")], **setting}, api=api)
+
+
+@pytest.mark.parametrize("model", ["hermes-agent", "m"])
+async def test_hermes_without_an_answer_after_a_call_is_no_success(chat, backend, model):
+    chat.model = model
+    backend.send(*response(message("Starting."), *shell({"type": "exit", "exit_code": 0})))
+    reply = await chat.say("Go")
+    assert states(reply) == ["success"]
+    assert ("is unknown" in str(reply.error), reply.done) == (model != "m", model == "m")
+
+
+@pytest.mark.parametrize("separator", ["\n", " "])
+async def test_hermes_gets_a_long_message_in_parts_that_it_does_not_cut(chat, backend, separator):
+    chat.model, text = "hermes-agent", separator.join(map(str, range(30_000)))
+    await chat.say(text)
+    parts = [part["text"] for part in backend.requests[0].body["input"][0]["content"]]
+    assert max(map(len, parts)) <= 65_536
+    assert separator.strip(" ").join(parts) == text

@@ -133,6 +133,11 @@ def test_the_changes_card_has_counts_a_coloured_diff_and_links():
     assert f"done · 2 files, +2 -1\n\n```diff\n{PATCH}" in text
 
 
+def test_the_messages_view_names_the_files_of_a_result():
+    stream = pure.scan([call("1", "changes", "success", attachments=[LINK])], view="anthropic")
+    assert f"Attached: changes.patch ({LINK['url']})".encode() in stream.raw
+
+
 def test_a_long_diff_is_whole_in_its_card_and_cut_below_it():
     patch = PATCH + "+line\n" * 10_000
     *_, output, note = items(

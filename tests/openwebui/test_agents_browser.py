@@ -98,28 +98,35 @@ async def test_work_can_be_read_and_a_stopped_command_is_red(chat, rig):
         Step("Testing. ", (("bash", {"command": count, "description": "Test"}),)),
         DONE,
     ]
-    await chat.page.set_viewport_size({"width": 900, "height": 1300})
+    await chat.page.set_viewport_size({"width": 900, "height": 2200})
     await chat.say("do:work")
-    await chat.button("Allow").click()
-    await expect(chat.cards.last).to_contain_text("· test")
+
+    async def is_testing():
+        if await chat.button("Allow").is_visible():
+            await chat.button("Allow").click()
+            await chat.page.wait_for_timeout(1000)
+        return "· test" in str(await chat.read())
+
+    await until(is_testing, 2 * PATIENCE)
     await chat.watch()
-    await expect(chat.cards.last).to_contain_text("· test 3")
     await chat.page.wait_for_timeout(5000)
     print("DRAWN", await chat.drawn())
     await chat.stop()
     await chat.finished()
-    assert await chat.marks() == ["green", "green", "green", "red"]
-    labels = [part[0] for part in await chat.read(subjects=True) if isinstance(part, list)]
+    cards = [part for part in await chat.read(subjects=True) if isinstance(part, list)]
+    own = [at for at, (label, _) in enumerate(cards) if "ask_user" not in label]
+    shown = [await (await chat.opened(at)).locator("pre").first.inner_text() for at in own]
+    await chat.screenshot("opencode-work")
+    labels, marks = map(list, zip(*(cards[at] for at in own), strict=True))
+    assert marks == ["green", "green", "green", "red"]
     assert [label.endswith("/stats.py") for label in labels[:2]] == [True, True]
     assert labels[2:] == [
         "View Result from todowrite: 1 of 2 done",
         f"View Result from bash: {count}",
     ]
-    shown = [await (await chat.opened(n)).locator("pre").first.inner_text() for n in range(4)]
     assert shown[1].endswith("+    if not xs:\n+        return 0\n     return sum(xs) / len(xs)")
     assert shown[2] == "- [x] Handle an empty list\n- [>] Run the tests"
     assert "test 1\ntest 2\n" in shown[3]
-    await chat.screenshot("opencode-work")
 
     await chat.say("Thanks")
     await ends_with(chat, "Fine.")

@@ -33,21 +33,8 @@ def link(title: str, url: str) -> str:
     return f"[{plain(title[:_TITLE_SHOWN].strip() or url[:_TITLE_SHOWN])}]({target})"
 
 
-def file_line(file: ResultFile) -> str:
-    """Plain text. Bytes stay out of it, since a client sends a reply's text back in every turn."""
-    return f"{_name(file)} ({file.url if is_web(file.url) else _whereabouts(file)})"
-
-
 def file_paragraph(file: ResultFile, *, shown: bool = False) -> str:
     """Markdown. An image on the web is a link too, or the user's browser would fetch it unasked."""
-    if is_web(file.url):
-        return f"Attached: {link(_name(file), file.url)}\n\n"
-    return f"Attached: {plain(_name(file) if shown else file_line(file))}\n\n"
-
-
-def _name(file: ResultFile) -> str:
-    return " ".join((file.name or file.media_type)[:_TITLE_SHOWN].split()) or "file"
-
-
-def _whereabouts(file: ResultFile) -> str:
-    return "in the Toolcards viewer" if file.url else "not available"
+    if file.is_on_the_web:
+        return f"Attached: {link(file.title, file.url)}\n\n"
+    return f"Attached: {plain(file.title if shown else file.line)}\n\n"

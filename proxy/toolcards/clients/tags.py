@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from toolcards.clients.inserting import InsertingEncoder
-from toolcards.clients.labels import Labels, file_line
+from toolcards.clients.labels import Labels
 from toolcards.markup.mindroom import write_tag
 from toolcards.model.cards import FINAL, Card
 from toolcards.model.events import CardUpdate
@@ -32,7 +32,7 @@ class TagsEncoder(InsertingEncoder):
     def _tag(self, card: Card, choice: int) -> bytes:
         """A tag has only a call and a result, so the other fields go into those as words."""
         result = card.report if card.may_have_failed else card.result
-        if files := [f"Attached: {file_line(file)}" for file in card.attachments]:
+        if files := [f"Attached: {file.line}" for file in card.attachments]:
             result = "\n".join(filter(None, (result, *files)))
         worded = replace(card, call=self._labels.prefix(card) + card.call, result=result)
         return self.insert(write_tag(worded, str(card.index + 1)), choice)

@@ -18,6 +18,7 @@ Decision = Literal["yes", "always", "no"]
 
 ID_PREFIX = "call_tc_"
 _CARD_ID = re.compile(rf"{ID_PREFIX}[A-Za-z0-9]{{24}}")
+_TITLE_SHOWN = 200
 
 # Who runs a call. One that the client runs is stored, and never shown as a card.
 Runner = Literal["backend", "client"]
@@ -54,6 +55,20 @@ class ResultFile(Struct, frozen=True):
     name: str
     media_type: str
     url: str
+
+    @property
+    def title(self) -> str:
+        return " ".join((self.name or self.media_type)[:_TITLE_SHOWN].split()) or "file"
+
+    @property
+    def is_on_the_web(self) -> bool:
+        return self.url.startswith(("http://", "https://"))
+
+    @property
+    def line(self) -> str:
+        """Its name and where it is. Bytes stay out, since clients send text back in every turn."""
+        elsewhere = "in the Toolcards viewer" if self.url else "not available"
+        return f"{self.title} ({self.url if self.is_on_the_web else elsewhere})"
 
 
 class FileEdit(Struct, frozen=True):

@@ -115,11 +115,12 @@ class MessagesEncoder(PartsEncoder):
         return b""  # a block cannot change, and history is restored from the store
 
     def write_result(self, card: Card) -> bytes:
+        texts = filter(None, (card.report, *(f"Attached: {f.line}" for f in card.attachments)))
         block = {
             "type": "mcp_tool_result",
             "tool_use_id": card.id,
             "is_error": card.state != "success",
-            "content": [{"type": "text", "text": card.report}] if card.report else [],
+            "content": [{"type": "text", "text": text} for text in texts],
         }
         return self.close_part() + self.start_block(block) + self._stop_block()
 

@@ -19,7 +19,7 @@ from toolcards.protocols.decoder import Decoder, DecoderOptions, Expected
 from toolcards.protocols.recap import as_one_message, instructions
 from toolcards.protocols.responses import NAME, written
 from toolcards.protocols.responses.decoder import ResponseDecoder
-from toolcards.protocols.responses.dump import dump_items, dump_output
+from toolcards.protocols.responses.dump import dump_items, dump_output, in_short_parts
 from toolcards.protocols.responses.settings import dump_tool, translate
 from toolcards.protocols.upstream import Upstream
 
@@ -63,6 +63,8 @@ class ResponsesApi(HttpApi):
             body = without(body, "instructions")
             body.update(present(instructions=instructions(history.steps) or None))
             body["input"] = _input(request, history, session, is_hermes)
+        if is_hermes and isinstance(body.get("input"), list):
+            body["input"] = list(map(in_short_parts, body["input"]))
         body["model"] = request.model
         if previous and not body.get("conversation"):  # the two exclude each other
             body["previous_response_id"] = previous

@@ -47,6 +47,11 @@ _ENDINGS = ("completed", "incomplete", "failed", "done", "cancelled")
 _INPUT_EVENTS = {"mcp_call_arguments.done": "arguments", "code_interpreter_call_code.done": "code"}
 # The fields of a function call that must come back with it.
 _CALL_FIELDS = ("caller", "namespace", "async")
+_NO_ANSWER = Failure(
+    "upstream_error",
+    "Hermes ended the turn without an answer, as it does when its model fails. "
+    "Whether it finished the work is unknown. Its log has the cause.",
+)
 
 
 class _Text(Struct, gc=False):
@@ -337,4 +342,5 @@ class ResponseDecoder(MessageDecoder):
         kept = self._chains and response.get("store") is not False and not dangling
         self.handle["response"] = string(response, "id") if kept else ""
         self.tail = [Original(without(response, "output"))]
-        return events + self.close()
+        unanswered = self.handle.get("hermes") and self.prose.message is None
+        return events + self.close(_NO_ANSWER if unanswered else None)

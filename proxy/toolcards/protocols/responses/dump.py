@@ -19,6 +19,8 @@ from toolcards.model.request import bad_request
 from toolcards.protocols.responses import NAME
 from toolcards.protocols.responses.items import FILES, call_id_of
 
+_HERMES_CHARS = 65_536
+
 
 def dump_items(steps: list[AnyMessage], deciding: Container[str] = ()) -> list[Json]:
     """System messages are left out, since they go as the instructions.
@@ -49,6 +51,26 @@ def dump_output(call: Call) -> Json:
 def dump_call(call: Call) -> Json:
     spelled = {"name": call.name, "arguments": call.arguments or as_text(call.input)}
     return {"type": "function_call", "call_id": call.id, **spelled, **call.issued_fields(NAME)}
+
+
+def in_short_parts(item: Json) -> Json:
+    """Hermes cuts each text of a message without a word, and joins them with line ends."""
+    content = item.get("content") if item.get("role") == "user" else None
+    if isinstance(content, str) and len(content) > _HERMES_CHARS:
+        content = [{"type": "input_text", "text": content}]
+    if not isinstance(content, list):
+        return item
+    return {**item, "content": [short for part in content for short in _short_parts(part)]}
+
+
+def _short_parts(part: Json) -> Iterator[Json]:
+    text, start = string(part, "text"), 0
+    while len(text) - start > _HERMES_CHARS:
+        line_end = text.rfind("\n", start + 1, start + _HERMES_CHARS)
+        end = line_end if line_end > 0 else start + _HERMES_CHARS
+        yield {**part, "text": text[start:end]}
+        start = end + (line_end > 0)
+    yield {**part, "text": text[start:]} if start else part
 
 
 def _goes_back(block: Json, deciding: Container[str]) -> bool:
