@@ -12,6 +12,7 @@ from tests.support.backend import HANG
 from toolcards.clients.labels import UNDER
 from toolcards.clients.openwebui.items import UNFINISHED
 from toolcards.model.cards import INTERRUPTED, NO_RESULT, NOT_RUN, OUTPUT_SO_FAR
+from toolcards.model.events import CallUpdate
 
 RECORDED = wire.DATA / "recordings/openwebui"
 PENDING = '<tool>{"id": "p", "name": "plan"}</tool>'
@@ -90,6 +91,23 @@ async def test_an_open_card_is_saved_as_failed_and_shown_as_running_again(proxy,
     # The last frame is a heartbeat, and is enough for a browser that has just loaded the chat.
     reloaded = [frame for frame in stream.frames if "item" in frame] + stream.frames[-1:]
     assert marks(reloaded, in_browser=True)[-1] == ["spinner"]
+
+
+def test_after_an_approval_live_output_is_saved_only_now_and_then():
+    line = pure.pipeline("openwebui")
+
+    def send(**fields):
+        update = CallUpdate(dialect="x", tool_use_id="1", state="running", **fields)
+        return b"".join(map(line.encoder.encode, line.pipeline.feed([update])))
+
+    def saved(data):
+        return [item["output"][0]["text"].split("\n")[1] for item in items(wire.Stream(data))]
+
+    send(approval="allowed")
+    printing = [send(progress=f"line {number}") for number in range(30)]
+    assert all(f"line {number}".encode() in data for number, data in enumerate(printing))
+    assert saved(b"".join(printing)) == ["line 0", "line 20"]
+    assert saved(b"".join(line.encoder.heartbeat() for _ in range(20))) == ["line 29"]
 
 
 def test_what_follows_each_chunk_is_bounded():

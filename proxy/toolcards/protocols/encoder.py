@@ -64,7 +64,6 @@ class Encoder(ABC):
         self.usage: Usage | None = None
         self._question = ""
 
-    @property
     def heartbeat(self) -> bytes:
         return sse.HEARTBEAT
 

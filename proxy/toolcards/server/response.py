@@ -86,7 +86,7 @@ class Response(Subscriber):
             self._wrote, self._last_write = False, now
         elif now - self._last_write >= min(self._heartbeat_seconds, self.encoder.longest_silence):
             self._last_write = now
-            self._socket.write_chunk(self.encoder.heartbeat)
+            self._socket.write_chunk(self.encoder.heartbeat())
 
     async def finish(self, end: End, *, reached: bool, cards: int) -> None:
         self._socket.on_close(None)

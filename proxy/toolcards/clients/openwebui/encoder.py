@@ -16,7 +16,15 @@ from toolcards.clients.openwebui.base import BaseEncoder
 from toolcards.clients.openwebui.tags import without_thoughts
 from toolcards.jsontext import Json, as_text
 from toolcards.model.cards import FINAL, Card
-from toolcards.model.events import CallDelta, CardUpdate, End, Event, Question, TextDelta
+from toolcards.model.events import (
+    CallDelta,
+    CardProgress,
+    CardUpdate,
+    End,
+    Event,
+    Question,
+    TextDelta,
+)
 from toolcards.protocols.encoder import EncoderOptions
 from toolcards.protocols.openai_chat.encoder import call_entry
 
@@ -24,6 +32,9 @@ from toolcards.protocols.openai_chat.encoder import call_entry
 _APPEND = 1_000_000
 # How long a running card is red after a reload.
 _REPEAT_SECONDS = 1.0
+# An encoder has no clock, so it counts heartbeats and live output, which comes at most this often.
+_PROGRESS_SECONDS = 0.25
+_SAVE_SECONDS = 5.0
 # The most that is repeated after each chunk, in characters.
 _MOST_REPEATED = 64_000
 _ITEM_CHARS = 200
@@ -37,12 +48,15 @@ class OpenWebUiEncoder(BaseEncoder):
         self._can_ask = can_ask
         # Each open card's call, as it is saved and as the browser shows it. The latest is last.
         self._open: dict[str, tuple[Json, Json]] = {}
+        self._resumed = False
+        # Live output that only the browser has, and about how long ago any was saved.
+        self._unsaved: dict[str, CardUpdate] = {}
+        self._since_saving = _SAVE_SECONDS
         self._client_calls: list[CallDelta] = []
         self._asking: CallDelta | None = None
 
-    @property
     def heartbeat(self) -> bytes:
-        return self._still_running() or super().heartbeat
+        return self._save_output(_REPEAT_SECONDS) + self._still_running() or super().heartbeat()
 
     @property
     def longest_silence(self) -> float:
@@ -50,13 +64,15 @@ class OpenWebUiEncoder(BaseEncoder):
 
     def encode(self, event: Event) -> bytes:
         out = super().encode(event)
-        return out + self._still_running() if out and type(event) is not TextDelta else out
+        changed = type(event) is CardProgress or (out and type(event) is not TextDelta)
+        return out + self._still_running() if changed else out
 
     def text(self, event: TextDelta) -> bytes:
         out = super().text(event)
         return out + self._still_running() if self._open else out
 
     def card(self, update: CardUpdate) -> bytes:
+        self._resumed |= update.card.approval in ("allowed", "denied")
         return self._close(update) if update.card.state in FINAL else self._keep_open(update)
 
     def progress(self, update: CardUpdate) -> bytes:
@@ -65,7 +81,8 @@ class OpenWebUiEncoder(BaseEncoder):
             return self._keep_open(update)
         saved, _ = self._open.pop(card.id)
         self._open[card.id] = saved, items.running(card, saved)
-        return self._frames([items.unfinished(card)], update.choice)
+        self._unsaved[card.id] = update
+        return self._save_output(_PROGRESS_SECONDS)
 
     def never_ran(self, update: CardUpdate) -> bytes:
         return self._close(update)
@@ -124,6 +141,7 @@ class OpenWebUiEncoder(BaseEncoder):
         shown = items.running(card, saved)
         before, _ = self._open.pop(card.id, (None, None))
         self._open[card.id] = saved, shown
+        self._unsaved.pop(card.id, None)
         out = self._leave_fence(choice) if update.new else b""
         if saved != before:
             out += self._frames([items.no_output(card), saved] if before else [saved], choice)
@@ -139,6 +157,15 @@ class OpenWebUiEncoder(BaseEncoder):
         changed = [*outputs, call] if worked else [call, *outputs]
         closer = self._leave_fence(choice) if update.new or notes else b""
         return closer + self._frames(changed + notes, choice)
+
+    def _save_output(self, seconds_passed: float) -> bytes:
+        """After an approval each save makes the running cards flash red, so saves are spaced."""
+        self._since_saving += seconds_passed
+        if not self._unsaved or (self._resumed and self._since_saving < _SAVE_SECONDS):
+            return b""
+        updates = [update for update in self._unsaved.values() if update.card.id in self._open]
+        self._unsaved, self._since_saving = {}, 0
+        return b"".join(self._frames([items.unfinished(u.card)], u.choice) for u in updates)
 
     def _leave_fence(self, choice: int) -> bytes:
         """The text on each side of an item is rendered apart, so no fence stays open across it."""

@@ -28,8 +28,6 @@ def error_event(kind: str, code: str, message: str) -> Json:
 
 
 class MessagesEncoder(PartsEncoder):
-    heartbeat = sse.named({"type": "ping"})
-
     def __init__(self, options: EncoderOptions) -> None:
         super().__init__(options)
         # The index of the latest block.
@@ -110,6 +108,9 @@ class MessagesEncoder(PartsEncoder):
         return (
             self.start_block({**block, "name": card.name, "input": card.input}) + self._stop_block()
         )
+
+    def heartbeat(self) -> bytes:
+        return sse.named({"type": "ping"})
 
     def write_changed_call(self, card: Card) -> bytes:
         return b""  # a block cannot change, and history is restored from the store
