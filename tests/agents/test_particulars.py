@@ -36,7 +36,7 @@ async def test_doctor_names_the_api_and_starts_no_turn(agent, tmp_path):
         assert f"--api {agent.api}" in (await doctor("--upstream", url)).output
     right = await doctor("--upstream", agent.url, "--api", agent.api)
     assert (right.exit_code, "warn" in right.output) == (0, False)
-    assert agent.model.messages == []
+    assert agent.model.requests == []
 
 
 @with_agents("pydantic_ai", "agno")
