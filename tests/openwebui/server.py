@@ -68,7 +68,7 @@ def _environ(folder, backend_url):
 
 
 @asynccontextmanager
-async def open_webui(folder, proxy_url, backend_url):
+async def open_webui(folder, proxy_url, backend_url, **environ):
     """Yields an HTTP client that is signed in to it."""
     if not INSTALLED.exists():
         pytest.fail("Open WebUI is not installed. Run .ci/openwebui, which installs it.")
@@ -81,7 +81,7 @@ async def open_webui(folder, proxy_url, backend_url):
         process = await asyncio.create_subprocess_exec(
             *("sh", "-c", script, INSTALLED),
             cwd=folder,
-            env=_environ(folder, backend_url),
+            env={**_environ(folder, backend_url), **environ},
             stdout=output,
             stderr=output,
         )
@@ -96,7 +96,16 @@ async def open_webui(folder, proxy_url, backend_url):
                     return (await http.get("/health")).is_success
 
             await until(healthy, _START_SECONDS)
-            signed_in = await http.post("/api/v1/auths/signin", json={"email": "", "password": ""})
+            if environ.get("WEBUI_AUTH") == "true":
+                admin = {
+                    "name": "Ann",
+                    "email": "ann@example.com",
+                    "password": secrets.token_hex(9),
+                }
+                signed_in = await http.post("/api/v1/auths/signup", json=admin)
+            else:
+                nobody = {"email": "", "password": ""}
+                signed_in = await http.post("/api/v1/auths/signin", json=nobody)
             http.headers["authorization"] = f"Bearer {signed_in.json()['token']}"
             http.user = signed_in.json()
             yield http
