@@ -26,6 +26,10 @@ MARKERS = {
     "opencode": "opencode",
     "claude_acp": "claude_acp",
     "claude_code": "claude_code",
+    "codex": "codex",
+    "gemini": "gemini",
+    "qwen": "qwen",
+    "kimi": "kimi",
 }
 
 
@@ -73,6 +77,10 @@ agent_framework = _fixture("agent_framework")
 opencode = _fixture("opencode")
 claude_acp = _fixture("claude_acp")
 claude_code = _fixture("claude_code")
+codex = _fixture("codex")
+gemini = _fixture("gemini")
+qwen = _fixture("qwen")
+kimi = _fixture("kimi")
 
 
 @pytest.fixture

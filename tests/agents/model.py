@@ -1,4 +1,4 @@
-"""A scripted model for real agents, on the chat completions, Anthropic and Gemini wires.
+"""A scripted model for real agents, on the OpenAI, Anthropic and Gemini wires.
 
 The last cue in the last user message, such as `do:check`, chooses a script from SCRIPTS. The number
 of assistant messages since then chooses the step. With no cue, the answer is "Fine."
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from anyio.from_thread import start_blocking_portal
 
-from tests.agents import gemini
+from tests.agents import gemini, responses
 from tests.support import wire
 from tests.support.backend import HANG, Backend, Head
 
@@ -93,6 +93,8 @@ class Model(Backend):
         is_gemini = path.lower().endswith("generatecontent")
         if is_gemini:
             seen.raw = json.dumps(gemini.as_chat(seen.body)).encode()
+        elif path == "/v1/responses":
+            seen.raw = json.dumps(responses.as_chat(seen.body)).encode()
         elif path not in ("/v1/chat/completions", "/v1/messages"):
             return _error(404, "No such route.")
         step = self._step(seen.body)
@@ -102,6 +104,8 @@ class Model(Backend):
         if is_gemini:
             reply, hang = gemini.response(step, calls), [HANG] * step.hangs
             return [wire.frame(reply), *hang] if ":stream" in path else hang or _json(reply)
+        if path == "/v1/responses":
+            return responses.stream(step, calls)
         if path == "/v1/messages":
             return _anthropic(step, calls, seen.body.get("stream"))
         return _chat_stream(step, calls) if seen.body.get("stream") else _chat_whole(step, calls)
@@ -113,6 +117,8 @@ class Model(Backend):
             found = CUE.findall(" ".join(text for role, text in lines if role == "user"))
             if message["role"] == "assistant":
                 position += 1
+            elif not found and all(text.startswith("<system-reminder>") for _, text in lines):
+                continue  # Kimi adds these after the user's message
             elif message["role"] == "user" and (found or "tool" not in dict(lines)):
                 cues, position = found, 0
         script = self.scripts[cues[-1]] if cues else []

@@ -190,3 +190,92 @@ def claude_acp(folder):
 
 def claude_code(folder):
     return _claude(folder, "claude-code", "claude")
+
+
+def _npm_agent(model, folder, program, *command):
+    rig, place = Rig(model, folder), installed(program)
+    rig.command = [str(place / "node_modules/.bin" / command[0]), *command[1:]]
+    rig.env["PATH"] = f"{place / 'node/bin'}:{rig.env['PATH']}"
+    return rig
+
+
+def _write(path, text):
+    path.parent.mkdir()
+    path.write_text(text)
+
+
+CODEX_CONFIG = """
+model = "gpt-5.5"
+model_provider = "scripted"
+check_for_update_on_startup = false
+web_search = "disabled"
+analytics.enabled = false
+feedback.enabled = false
+otel = {{ exporter = "none", metrics_exporter = "none" }}
+features = {{ plugins = false, apps = false }}
+model_providers.scripted = {{ name = "scripted", base_url = "{url}" }}
+"""
+# Gemini CLI and Qwen Code have these in common.
+QUIET = {
+    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+    "privacy": {"usageStatisticsEnabled": False},
+    "telemetry": {"enabled": False},
+}
+
+
+@contextmanager
+def codex(folder):
+    def spell(*call):
+        name, arguments = in_shell("exec_command")(*call)
+        return name, {"cmd": arguments["command"]} if name == "exec_command" else arguments
+
+    with running_model(spell) as model:
+        rig = _npm_agent(model, folder, "codex", "codex-acp")
+        _write(rig.home / ".codex/config.toml", CODEX_CONFIG.format(url=model.url))
+        yield rig
+
+
+@contextmanager
+def gemini(folder):
+    with running_model(in_shell("run_shell_command")) as model:
+        rig = _npm_agent(model, folder, "gemini", "gemini", "--acp")
+        # It would download ripgrep, and ask a second model to choose the model.
+        settings = {**QUIET, "tools": {"useRipgrep": False}, "model": {"name": "gemini-2.5-pro"}}
+        settings["security"] = {"auth": {"selectedType": "gemini-api-key"}}
+        _write(rig.home / ".gemini/settings.json", json.dumps(settings))
+        rig.env["GEMINI_API_KEY"] = "none"
+        rig.env["GOOGLE_GEMINI_BASE_URL"] = model.url.removesuffix("/v1")
+        yield rig
+
+
+@contextmanager
+def qwen(folder):
+    with running_model(in_shell("run_shell_command")) as model:
+        rig = _npm_agent(model, folder, "qwen", "qwen", "--acp")
+        # These would call the model after each turn.
+        memory = {"enableManagedAutoMemory": False, "enableManagedAutoDream": False}
+        settings = {**QUIET, "ui": {"enableFollowupSuggestions": False}, "memory": memory}
+        settings["model"] = {"generationConfig": {"modalities": {"image": True}}}
+        _write(rig.home / ".qwen/settings.json", json.dumps(settings))
+        rig.env |= {
+            "OPENAI_API_KEY": "none",
+            "OPENAI_BASE_URL": model.url,
+            "OPENAI_MODEL": "scripted",
+            "QWEN_CODE_DISABLE_PRECONNECT": "1",
+        }
+        yield rig
+
+
+@contextmanager
+def kimi(folder):
+    with running_model(in_shell("Bash")) as model:
+        rig = _npm_agent(model, folder, "kimi", "kimi", "acp")
+        rig.env |= {
+            "KIMI_DISABLE_TELEMETRY": "1",
+            "KIMI_CODE_MODEL_CATALOG_REFRESH_ON_START": "0",
+            "KIMI_MODEL_NAME": "scripted",
+            "KIMI_MODEL_PROVIDER_TYPE": "openai",
+            "KIMI_MODEL_BASE_URL": model.url,
+            "KIMI_MODEL_API_KEY": "none",
+        }
+        yield rig

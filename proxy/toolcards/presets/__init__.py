@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from toolcards.presets import claude, opencode
+from toolcards.presets import claude, codex, gemini, kimi, opencode, qwen
 from toolcards.presets.preset import Preset
 
-PRESETS = {preset.name: preset for preset in (opencode.PRESET, claude.PRESET)}
+PRESETS = {one.PRESET.name: one.PRESET for one in (opencode, claude, codex, gemini, qwen, kimi)}
 
 
 def preset_of(command: Sequence[str]) -> Preset | None:

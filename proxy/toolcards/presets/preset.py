@@ -39,7 +39,7 @@ class Launch:
 
     arguments: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
-    # Text by file name. In a sandbox the agent cannot change these files.
+    # Text by file name, executable if it begins with "#!". In a sandbox they cannot be changed.
     files: Mapping[str, str] = field(default_factory=dict)
     # The `_meta` of `session/new` and `session/load`.
     session_meta: Json = field(default_factory=dict)

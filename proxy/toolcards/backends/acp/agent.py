@@ -44,6 +44,7 @@ class Agent:
         self._launch = launch = preset.launch(situation) if preset else Launch()
         for name, text in launch.files.items():
             Path(situation.files, name).write_text(text)
+            Path(situation.files, name).chmod(0o755 if text.startswith("#!") else 0o644)
         upstream = replace(upstream, command=upstream.command + launch.arguments)
         environment = {**environment, **launch.env}
         self.child = Child(upstream, limits.frame_bytes, scrubber, self._receive)
