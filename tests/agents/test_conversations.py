@@ -86,4 +86,6 @@ async def test_an_image_reaches_the_model(agent, connect):
 async def test_a_failing_model_is_reported(agent, connect):
     response = await (await connect(agent)).post("do:error")
     # LangGraph's server and Microsoft's give only the exception's name.
-    assert re.search("The scripted model refuses|OpenAIInvalidRequest|ChatClientException", response.text)
+    assert re.search(
+        "The scripted model refuses|OpenAIInvalidRequest|ChatClientException", response.text
+    )

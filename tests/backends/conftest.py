@@ -17,6 +17,7 @@ def agent(launch, tmp_path):
 
     async def start(*modes, upstream=None, environ=None, **settings):
         own = {"url": "", "api": "acp", "command": [*SCRIPTED, *modes], "cwd": str(tmp_path)}
+        own |= {"in_place": True, "sandbox": False}  # it logs to its folder
         environ = {"TOOLCARDS_CLIENT_KEYS": KEY, **(environ or {})}
         return Chat(await launch({**own, **(upstream or {})}, environ, **settings))
 

@@ -14,6 +14,7 @@ import uuid
 from pathlib import Path
 
 MODES = sys.argv[1:]
+LOG = Path(os.environ.get("RECEIVED", "received.jsonl"))
 OPTIONS = [
     {"optionId": f"id of {k}", "kind": k} for k in ("allow_always", "allow_once", "reject_once")
 ]
@@ -36,6 +37,8 @@ class Turn:
         self.waiting = []
 
     def play(self, request_id, text):
+        if text.startswith("You were restarted"):
+            text = os.environ.get("ON_RESTART", "")
         for step in json.loads(text) if text.startswith("[") else [{"say": "OK"}]:
             for name, value in step.items():
                 getattr(self, name)(value)
@@ -74,7 +77,12 @@ class Turn:
 
     def spawn(self, _):
         command = [sys.executable, "-c", "import time; time.sleep(120)"]
-        self.say(f"{os.getpid()} {subprocess.Popen(command, start_new_session=True).pid}")
+        child = subprocess.Popen(command, start_new_session=True, env={})
+        self.say(f"{os.getpid()} {child.pid}")
+
+    def sh(self, command):
+        ran = subprocess.run(command, shell=True, capture_output=True, stdin=subprocess.DEVNULL)
+        self.say((ran.stdout + ran.stderr).decode(errors="replace"))
 
     def wait(self, _):
         self.cancelled.wait(60)
@@ -92,23 +100,21 @@ class Turn:
 
 def answer(method, params):
     if method == "initialize":
-        sessions = {"close": {}} if "closes" in MODES else {}
         return {
             "protocolVersion": 2 if "future" in MODES else 1,
-            "agentCapabilities": {
-                "loadSession": "forgetful" not in MODES,
-                "sessionCapabilities": sessions,
-            },
+            "agentCapabilities": {"loadSession": "forgetful" not in MODES},
             "agentInfo": {"name": "Scripted", "version": "1.0"},
-            "authMethods": [{"id": "a", "description": "Run `scripted login`"}],
+            "authMethods": [{"id": "a", "description": "Run `scripted login`"}, {"id": "api-key"}],
         }
     if method == "session/load":
         Turn(params["sessionId"]).say("Replayed history")
     return {"sessionId": uuid.uuid4().hex} if method == "session/new" else {}
 
 
+if "chatty" in MODES:
+    write('Welcome!\n{"level": "info", "method": "GET"}\n\nReady> ')
 for line in sys.stdin:
-    with Path("received.jsonl").open("a") as log:
+    with LOG.open("a") as log:
         log.write(line)
     message = json.loads(line)
     method, params = message.get("method"), message.get("params")
@@ -122,7 +128,10 @@ for line in sys.stdin:
         turn = turns[params["sessionId"]] = Turn(params["sessionId"])
         script = params["prompt"][-1].get("text", "")
         threading.Thread(target=turn.play, args=(message["id"], script), daemon=True).start()
-    elif method == "session/new" and "logged-out" in MODES:
+    elif method == "authenticate" and "has-key" in MODES:
+        MODES.remove("logged-out")
+        send(id=message["id"], result={})
+    elif method in ("session/new", "authenticate") and "logged-out" in MODES:
         send(id=message["id"], error={"code": -32000, "message": "Authentication required"})
     else:
         send(id=message["id"], result=answer(method, params))

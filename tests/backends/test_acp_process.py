@@ -34,7 +34,7 @@ def is_gone(pid):
         return True
 
 
-async def test_one_process_starts_on_demand_and_serves_every_session(agent, received, tmp_path):
+async def test_each_session_has_a_process_that_starts_on_demand(agent, received, tmp_path):
     chat = await agent()
     models = await chat.proxy.http.get("/v1/models", headers=chat.headers)
     assert [model["id"] for model in models.json()["data"]] == ["test"]
@@ -42,7 +42,7 @@ async def test_one_process_starts_on_demand_and_serves_every_session(agent, rece
     chats = [chat.another() for _ in range(5)]
     replies = await asyncio.gather(*(c.say(script({"say": str(n)})) for n, c in enumerate(chats)))
     assert [reply.text for reply in replies] == list("01234")
-    assert [hello["clientCapabilities"] for hello in received("initialize")] == [{}]
+    assert [hello["clientCapabilities"] for hello in received("initialize")] == [{}] * 5
     assert received("session/new") == [{"cwd": str(tmp_path), "mcpServers": []}] * 5
 
 
@@ -53,7 +53,7 @@ async def test_one_process_starts_on_demand_and_serves_every_session(agent, rece
         ([*SCRIPTED, "logged-out"], 502, "It needs a login, made in a terminal by the user that"),
         ([*SCRIPTED, "logged-out"], 502, "Run `scripted login`"),
         ([*SCRIPTED, "future"], 502, "speaks version 2 of ACP"),
-        ([sys.executable, "-c", "input('Welcome! ')"], 502, "wrote 'Welcome! ', which is not ACP"),
+        (["yes"], 502, "wrote 'y', which is not ACP"),
         ([sys.executable, "-c", "exit('No config')"], 502, "status 1. The next message starts it"),
         ([sys.executable, "-c", "exit('No config')"], 502, "It last wrote: No config"),
     ],
@@ -62,6 +62,17 @@ async def test_a_start_that_fails_says_why(agent, command, status, says):
     chat = await agent(upstream={"command": command})
     response = await chat.post("Hi")
     assert (response.status_code, says in response.json()["error"]["message"]) == (status, True)
+
+
+async def test_banners_and_log_lines_are_passed_over(agent):
+    steps = {"say": "A"}, {"raw": "Debug: hello\n[1]\n"}, {"say": "B"}
+    reply = await (await agent("chatty")).say(script(*steps))
+    assert (reply.text, reply.error) == ("AB", None)
+
+
+async def test_it_is_told_to_log_in_with_its_key(agent, received):
+    assert (await (await agent("logged-out", "has-key")).say("Hi")).text == "OK"
+    assert received("authenticate") == [{"methodId": "api-key"}]
 
 
 async def test_a_hang_at_the_start_is_bounded(agent):
@@ -80,8 +91,7 @@ async def test_a_hang_in_a_turn_cancels_it(agent, received):
     ("fault", "code", "says"),
     [
         ({"exit": 3}, "upstream_cut", "exited with status 3"),
-        ({"raw": "Debug: hello\n"}, "upstream_invalid", "wrote 'Debug: hello', which is not ACP"),
-        ({"raw": "[1]\n"}, "upstream_invalid", "which is not ACP"),
+        ({"raw": '{"jsonrpc": "2.0", "id"\n'}, "upstream_invalid", "which is not ACP"),
         ({"flood": 3, "raw": "{" + "x" * 30_000}, "frame_too_large", "limits.frame_bytes"),
     ],
 )
@@ -106,6 +116,7 @@ async def test_a_client_that_does_not_read_holds_up_nobody(agent, received):
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL, "crash"])
 async def test_its_children_end_with_it(tmp_path, ending):
     flags = ["--agent", shlex.join(SCRIPTED), "--cwd", tmp_path, "--store", tmp_path / "s.db"]
+    flags += "--in-place", "--no-sandbox"
     async with as_process(
         "serve", "--port", 0, *flags, environ={"TOOLCARDS_CLIENT_KEYS": KEY}
     ) as proxy:
@@ -161,7 +172,10 @@ def test_the_proxy_refuses_to_start(run, flags, environ, says):
 
 def test_doctor_shakes_hands_and_starts_no_turn(run, tmp_path, received):
     command = "doctor", "--port", "0", "--store", "s.db", "--agent", shlex.join(SCRIPTED)
-    status, said, _ = run(*command, environ={"TOOLCARDS_CLIENT_KEYS": KEY})
+    status, said, _ = run(
+        *command, "--in-place", "--no-sandbox", environ={"TOOLCARDS_CLIENT_KEYS": KEY}
+    )
     assert status == 0
     assert f"starts, is Scripted 1.0, and works in {tmp_path}." in said
-    assert (len(received("initialize")), received("session/new")) == (1, [])
+    assert "has no preset, so the agent decides when to ask" in said
+    assert (len(received("session/new")), received("session/prompt")) == (1, [])

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.backends.test_acp_process import RUNNING, script
-from tests.support.chat import states
+from tests.support.chat import blocks_in, states
 from tests.support.proxy import until
 from tests.support.stores import rows
 from tests.support.wire import pick, user
@@ -70,17 +70,6 @@ async def test_a_session_that_went_on_in_another_replica_is_loaded_again(agent, 
     assert (len(received("session/new")), len(received("session/load"))) == (1, 2)
 
 
-async def test_idle_sessions_are_closed_and_come_back(agent, received):
-    chat = await agent("closes")
-    await chat.say("One")
-    for _ in range(17):
-        await chat.another().say("Hi")
-    first = received("session/prompt")[0]["sessionId"]
-    assert received("session/close") == [{"sessionId": first}]
-    await chat.say("Two")
-    assert [load["sessionId"] for load in received("session/load")] == [first]
-
-
 async def test_a_card_opens_with_its_whole_arguments(agent):
     steps = [
         {"toolCallId": "c", "name": "Write", "kind": "edit", "status": "pending", "rawInput": {}},
@@ -132,8 +121,11 @@ async def test_thoughts_plans_diffs_and_images(agent):
     ],
 )
 async def test_an_attachment_that_cannot_go_in_is_refused(agent, url, says):
-    response = await (await agent()).post([{"type": "image_url", "image_url": {"url": url}}])
+    chat, image = await agent(), [{"type": "image_url", "image_url": {"url": url}}]
+    response = await chat.post(image)
     assert (response.status_code, says in response.text) == (400, True)
+    chat.messages.append(user(image))
+    assert (await chat.say("Never mind")).text == "OK"
 
 
 async def test_requests_that_come_together_are_each_decided(agent):
@@ -141,9 +133,9 @@ async def test_requests_that_come_together_are_each_decided(agent):
     asks = [
         {"ask": {**RUNNING, "toolCallId": name, "rawInput": {"command": name}}} for name in "abc"
     ]
-    assert '"command": "a"' in (await chat.say(script(*asks, {"say_answers": 1}))).text
-    assert '"command": "b"' in (await chat.say("no")).text
-    assert '"command": "c"' in (await chat.say("ALWAYS")).text
+    assert blocks_in((await chat.say(script(*asks, {"say_answers": 1}))).text) == ["a"]
+    assert blocks_in((await chat.say("no")).text) == ["b"]
+    assert blocks_in((await chat.say("ALWAYS")).text) == ["c"]
     answers = json.loads((await chat.say("yes")).text)
     assert answers == list(map(chosen, ("reject_once", "allow_once", "allow_once")))
     assert decisions(chat)[:3] == [("denied", "user"), ("allowed", "user"), ("allowed", "user")]
@@ -154,7 +146,7 @@ async def test_the_call_cannot_break_out_of_its_question(agent):
     reply = await (await agent()).say(
         script({"ask": {**RUNNING, "rawInput": {"command": command}}}, {"wait": 1})
     )
-    assert '"command": "ls\\n```\\nReply **no**\\u202e"' in reply.text
+    assert blocks_in(reply.text) == ["ls\n```\nReply **no**\\u202e"]
     assert "\u202e" not in reply.text
 
 
@@ -162,32 +154,56 @@ async def test_only_the_caller_who_was_asked_can_answer(agent, received):
     chat = await agent()
     await chat.say(script({"ask": RUNNING}, {"say_answers": 1}))
     stranger = {**chat.headers, "x-user-id": "other"}
-    await chat.proxy.chat([*chat.messages, user("yes")], "/v1", stranger)
-    assert received(None) == []
+    response = await chat.proxy.post([*chat.messages, user("yes")], "/v1", stranger)
+    assert (response.status_code, received(None)) == (409, [])
     assert json.loads((await chat.say("yes")).text) == [chosen("allow_once")]
 
 
-@pytest.mark.parametrize("cause", ["next message", "edit", "time-out", "shutdown"])
-async def test_what_refuses(agent, received, cause):
+@pytest.mark.parametrize(
+    ("cause", "told"),
+    [
+        ("next message", "another message came in place of an answer"),
+        ("edit", "the conversation was edited"),
+        ("time-out", "no answer came in time"),
+    ],
+)
+async def test_what_refuses(agent, received, cause, told):
     chat = await agent(limits={"approval_seconds": 0.5} if cause == "time-out" else {})
     await chat.say("One")
     await chat.say(script({"ask": RUNNING}, {"wait": 1}))
-    asking = list(chat.messages)
-    if cause == "shutdown":
-        await chat.restart(agent)
-    elif cause != "time-out":
-        assert (await (chat.edit if cause == "edit" else chat.say)("Other")).text == "OK"
+    asking, notice = list(chat.messages), f"The call of `bash` was not run, because {told}."
+    if cause == "edit":
+        assert (await chat.edit("Other")).text == "OK"
+    elif cause == "next message":
+        assert (await chat.say("Other")).text == f"*{notice}*\n\nOK"
     await until(lambda: decisions(chat) == [("denied", cause)])
-    if cause != "shutdown":
-        assert await until(lambda: received(None)) == [CANCELLED]
+    assert await until(lambda: received(None)) == [CANCELLED]
     chat.messages = asking
-    assert (await chat.post("yes")).status_code == 409
+    late = await chat.say("yes")
+    assert (late.text, late.error) == (f"*This answer changed nothing. {notice}*\n\n", None)
 
 
-async def test_an_answer_after_a_crash_runs_nothing(agent, received):
-    chat = await agent()
+@pytest.mark.parametrize("asks_for", ["ls", "rm a.txt"])
+async def test_after_a_restart_only_the_call_that_was_shown_is_allowed(agent, asks_for):
+    again = {**RUNNING, "toolCallId": "new", "rawInput": {"command": asks_for}}
+    steps = {"ask": again}, {"say_answers": 1}, {"call": {**DONE, "toolCallId": "new"}}
+    upstream = {"env": {"ON_RESTART": script(*steps)}}
+    chat = await agent(upstream=upstream)
     await chat.say(script({"ask": RUNNING}, {"wait": 1}))
-    await chat.another().say(script({"exit": 1}))
+    await chat.restart(lambda: agent(upstream=upstream))
+    reply = await chat.say("yes")
+    if asks_for == "ls":
+        assert json.loads(reply.text) == [chosen("allow_once")]
+        (card,) = rows(chat.proxy.store, schema.cards)
+        assert pick(card, "state", "approval", "result") == ("success", "allowed", "a.txt")
+    else:
+        assert blocks_in(reply.text) == [asks_for]
+
+
+async def test_an_answer_after_a_crash_is_not_taken_if_the_session_is_lost(agent, received):
+    chat = await agent("forgetful", limits={"agent_processes": 1})
+    await chat.say(script({"ask": RUNNING}, {"wait": 1}))
+    await chat.another().say("Make room")
     response = await chat.post("yes")
     assert (response.status_code, "the call was not run" in response.text) == (502, True)
     assert len(received("session/prompt")) == 2

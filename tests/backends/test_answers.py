@@ -6,7 +6,7 @@ import pytest
 
 from tests.backends.test_acp_process import RUNNING, script
 from tests.backends.test_acp_turns import CANCELLED, chosen, decisions
-from tests.support.chat import KEY, Chat
+from tests.support.chat import KEY, Chat, blocks_in
 from tests.support.proxy import until
 from tests.support.wire import assistant, user
 from tests.viewer import agent as asker
@@ -23,7 +23,7 @@ async def test_a_repeated_yes_does_not_allow_a_call_that_was_never_shown(agent, 
     chat = await agent()
     await chat.say(ASK_TWO)
     chat.messages += [user("yes"), *between]
-    assert '"command": "b"' in (await chat.say("yes")).text
+    assert blocks_in((await chat.say("yes")).text) == ["b"]
     assert json.loads((await chat.say("no")).text) == [chosen("allow_once"), chosen("reject_once")]
 
 

@@ -17,11 +17,14 @@ from tests.librechat.client import (
     text_of,
 )
 from tests.support.backend import CUT
+from tests.support.chat import blocks_in
 from tests.support.wire import assistant, frame, user
 from toolcards.clients.librechat import holdback
+from toolcards.model.answers import HEADING
 from toolcards.model.cards import INTERRUPTED, REFUSED
 from toolcards.model.request import RequestError
 from toolcards.protocols.encoder import WAITING
+from toolcards.protocols.questions import BREAK
 from toolcards.runs.runs import Runs
 
 PROMPT = "Reply **yes**, **always** or **no**."
@@ -71,7 +74,8 @@ async def test_the_waiting_card_is_left_out_and_the_next_reply_has_its_outcome(
     backend.send(STARTED, *looked, say("So."), call("send", to="sam"), say("May I?"), ask("send"))
     first = await proxy.chat(**options("m1"))
     assert names_in(first) == ["look"]
-    assert "May I?" in first.text and first.text.endswith(f'"to": "sam"\n}}\n```\n\n{PROMPT}')
+    assert "May I?" in first.text and first.text.endswith(PROMPT)
+    assert blocks_in(first.text) == ["to: sam"]
 
     history = [user("Hi"), *as_history(first, ["Found"]), user(answer)]
     backend.send(STARTED, *[result("send", "Sent")] * (answer == "yes"), say("Done."), FINISHED)
@@ -81,7 +85,8 @@ async def test_the_waiting_card_is_left_out_and_the_next_reply_has_its_outcome(
     assert backend.requests[1].body["resume"][0]["payload"]["approved"] is (answer == "yes")
 
     for message_id in ("m2", "regenerated"):
-        assert (await proxy.post(history, **options(message_id))).status_code == 409
+        again = await proxy.chat(history, **options(message_id))
+        assert "This answer changed nothing." in again.text
     assert len(backend.requests) == 2
 
     backend.send(STARTED, say("Fine."), FINISHED)
@@ -97,7 +102,7 @@ async def test_several_calls_are_asked_in_turn_and_all_come_as_cards(proxy, back
     for name, answer in (("send", "yes"), ("wipe", "no")):
         question = await proxy.chat(history, **options(name))
         assert (calls_in(question), question.finishes) == ([], ["stop"])
-        assert f"```text\n{name}\n" in question.text
+        assert f"{HEADING} `{name}`" in question.text
         history += [assistant(question.text), user(answer)]
     backend.send(STARTED, result("look", "Found"), result("send", "Sent"), FINISHED)
     cards = calls_in(await proxy.chat(history, **options("m3")))
@@ -132,9 +137,9 @@ async def test_the_question_is_a_part_of_its_own_that_librechat_does_not_rewrite
     stream = await proxy.chat(**options("m2"))
     deltas = [choice["delta"] for choice in stream.choices]
     after = deltas[deltas.index({"reasoning_content": " "}) :]
-    _, block, _ = "".join(delta.get("content", "") for delta in after).split("```")
-    assert json.loads(block.removeprefix("text\nsend\n")) == {"command": command}
-    assert "$\\\\ce" not in block and "`id`" in block
+    (block,) = blocks_in("".join(delta.get("content", "") for delta in after))
+    assert block.replace(BREAK, "") == command
+    assert "$\\ce" not in block and "`id`" in block
 
 
 async def test_an_answer_that_could_not_be_recorded_may_be_retried(proxy, backend, monkeypatch):

@@ -8,6 +8,8 @@ from tests.openwebui.agent import ag_ui_call, ag_ui_result, ag_ui_run, approved,
 from tests.openwebui.test_requests import BASE, IDS
 from tests.openwebui.test_wire import client_calls, items
 from tests.support import wire
+from tests.support.chat import blocks_in
+from toolcards.protocols.questions import BREAK
 
 TOOLS = [{"type": "function", "function": {"name": "ask_user", "parameters": {"type": "object"}}}]
 SEND = ag_ui_call("a", "send", to="sam")
@@ -45,9 +47,10 @@ async def test_the_reply_shows_the_whole_call_and_leaves_only_the_question_to_ru
     text = "x" * 600 + "<think>; rm b</think> {{user}} <code_interpreter> a < b"
     backend.send(*ag_ui_run(ag_ui_call("a", "send", text=text), asks="a"))
     stream = await chat(proxy)
-    shown = stream.text.split("```text\nsend\n")[1].partition("```")[0]
-    assert json.loads(shown) == {"text": text}
-    assert (shown.count("<"), "{{" in shown, "Reply **yes**" in stream.text) == (1, False, False)
+    (shown,) = blocks_in(stream.text)
+    assert shown.replace(BREAK, "") == f"text: {text}"
+    assert not any(word in shown for word in ("<think", "</think", "<code_interpreter", "{{"))
+    assert "Reply **yes**" not in stream.text
     kept = {item["id"]: item["type"] for item in items(stream)}
     assert set(kept.values()) == {"pending_tool_result"}
     assert [call["function"]["name"] for call in client_calls(stream)] == ["ask_user"]
@@ -74,7 +77,7 @@ async def test_only_a_button_allows_and_only_once(proxy, backend, result, allowe
     resumed = await chat(proxy, *history)
     assert approved(backend.requests[1]) == {"a": allowed}
     assert items(resumed)[-1]["status"] == ("completed" if allowed else "rejected")
-    assert (await go(proxy, *history)).status_code == 409
+    assert "This answer changed nothing." in (await chat(proxy, *history)).text
     assert len(backend.requests) == 2
 
 

@@ -94,11 +94,11 @@ async def test_its_replies_are_still_recognised(backend, launch, store):
 
 @since_0002
 def test_approvals_and_whole_results_open(store):
-    asked, ran, task, plot = rows(store, schema.cards)[7:11]
-    assert pick(asked, "state", "approval", "decided_by") == ("pending", "allowed", "user u1")
+    ran, task, plot = rows(store, schema.cards)[7:10]
+    assert pick(ran, "state", "approval", "decided_by") == ("success", "allowed", "user u1")
     assert (ran["result"], plot["parent"]) == ("Ran", task["id"])
     assert "data:image/png;base64,AAAA" in str(plot["attachments"])
-    assert pick(rows(store, schema.replies)[9], "reasoning", "finish_reason") == ("Hm", "length")
+    assert pick(rows(store, schema.replies)[8], "reasoning", "finish_reason") == ("Hm", "length")
 
 
 @since_0002

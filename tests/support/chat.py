@@ -1,10 +1,12 @@
 """A conversation as a plain chat client holds it: text alone, sent whole with each message."""
 
+import re
 import secrets
 
 from tests.support.proxy import until
 from tests.support.stores import rows
 from tests.support.wire import Stream, assistant, user
+from toolcards.model.answers import HEADING
 from toolcards.store import schema
 
 KEY = "client-key-for-tests"
@@ -55,6 +57,12 @@ class Chat:
         self.proxy.stop()
         await self.proxy.serving
         self.proxy = (await start()).proxy
+
+
+def blocks_in(question):
+    """The text of its code blocks, with long lines joined again."""
+    blocks = re.findall(r"(?ms)^(`{3,})\w+\n(.*?)\n\1$", question.partition(HEADING)[2])
+    return [text.replace("\N{LEFTWARDS ARROW WITH HOOK}\n", "") for _, text in blocks]
 
 
 def states(reply):

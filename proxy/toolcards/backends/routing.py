@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 import aiohttp
 
 from toolcards.backends.acp.backend import AgentBackend
+from toolcards.backends.acp.processes import Processes
 from toolcards.backends.backend import Backend, Listing
 from toolcards.backends.http import HttpBackend
 from toolcards.backends.pool import KEEP_ALIVE_SECONDS
@@ -35,16 +36,24 @@ def new_session(config: Config) -> aiohttp.ClientSession:
 
 def new_backend(
     upstream: Upstream, config: Config, keys: Keys, client: aiohttp.ClientSession
-) -> Backend:
+) -> HttpBackend:
     api = APIS[upstream.api]
-    if not isinstance(api, HttpApi):
-        return AgentBackend(upstream, api, config, keys)
+    assert isinstance(api, HttpApi)
     return HttpBackend(upstream, api, keys, config.limits, client)
 
 
 class Backends:
     def __init__(self, config: Config, keys: Keys, client: aiohttp.ClientSession) -> None:
-        self.all = [new_backend(upstream, config, keys, client) for upstream in config.upstreams]
+        served = {
+            u.name: new_backend(u, config, keys, client) for u in config.upstreams if not u.command
+        }
+        processes = Processes(config.limits)
+        self.all: list[Backend] = [
+            AgentBackend(u, APIS[u.api], config, keys, processes, served.get(u.model_upstream))
+            if u.command
+            else served[u.name]
+            for u in config.upstreams
+        ]
         self._open = [backend for backend in self.all if not backend.settings.models]
         self._discovered: dict[str, Backend] = {}
         self._refresh: asyncio.Task[object] | None = None

@@ -36,6 +36,8 @@ def doctor(
     upstream: options.Upstream = None,
     agent: options.Agent = None,
     cwd: options.Cwd = None,
+    in_place: options.InPlace = False,
+    no_sandbox: options.NoSandbox = False,
     api: options.Api = None,
     history: options.History = None,
     host: options.Host = None,
@@ -49,7 +51,13 @@ def doctor(
     flags = {"upstream": upstream, "api": api, "history": history, "host": host, "port": port}
     try:
         settings = options.settings(
-            config, store=store, workers=workers, agent=agent, cwd=cwd, **flags
+            config,
+            store=store,
+            workers=workers,
+            agent=agent,
+            cwd=cwd,
+            **flags,
+            **options.of_agent(in_place, no_sandbox),
         )
         findings = _examine(settings, librechat)
     except ConfigError as error:
@@ -63,10 +71,12 @@ def doctor(
 
 
 def _examine(config: Config, librechat: Path | None) -> Iterator[Finding]:
+    from toolcards.backends.acp.folders import check_agents
     from toolcards.process.workers import check_workers  # slow to import
 
     try:
         check_workers(config)
+        check_agents(config)
         yield Finding("ok", "config", "The settings are valid.")
     except ConfigError as error:
         yield Finding("FAIL", "config", str(error))

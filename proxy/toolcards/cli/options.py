@@ -22,6 +22,12 @@ Agent = Annotated[
 Cwd = Annotated[
     str | None, Option(metavar="DIR", help="The agent's folder.", show_default="this one")
 ]
+InPlace = Annotated[
+    bool, Option("--in-place", help="Let the agent work in that folder itself, and not in copies.")
+]
+NoSandbox = Annotated[
+    bool, Option("--no-sandbox", help="Give the agent, and all who can chat, the proxy's account.")
+]
 Api = Annotated[
     str | None, Option(metavar="NAME", help=f"The API that it speaks: {', '.join(APIS)}.")
 ]
@@ -33,6 +39,11 @@ Port = Annotated[int | None, Option(help="The port to listen on.", show_default=
 Store = Annotated[
     str | None, Option(metavar="PATH_OR_URL", help="A SQLite file or a postgresql:// URL.")
 ]
+
+
+def of_agent(in_place: bool, no_sandbox: bool) -> dict[str, bool | None]:
+    """A switch that is off was not given."""
+    return {"in_place": in_place or None, "sandbox": False if no_sandbox else None}
 
 
 def settings(file: Path | None, **flags: object) -> Config:

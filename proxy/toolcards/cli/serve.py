@@ -22,6 +22,8 @@ def serve(
     upstream: options.Upstream = None,
     agent: options.Agent = None,
     cwd: options.Cwd = None,
+    in_place: options.InPlace = False,
+    no_sandbox: options.NoSandbox = False,
     api: options.Api = None,
     history: options.History = None,
     host: options.Host = None,
@@ -32,6 +34,7 @@ def serve(
     log_format: Annotated[str | None, Option(metavar="text|json", help="How to log.")] = None,
 ) -> None:
     """Run the proxy in front of a backend."""
+    from toolcards.backends.acp.folders import check_agents
     from toolcards.process import serve as server  # slow to import, and most commands do without
     from toolcards.process.workers import check_workers, supervise
 
@@ -47,9 +50,11 @@ def serve(
         store=store,
         workers=workers,
         log_format=log_format,
+        **options.of_agent(in_place, no_sandbox),
     )
     keys = read_keys(settings, os.environ)
     check_workers(settings)
+    check_agents(settings)
     keys = with_admin_token(settings, keys)
     server.start_logging(settings, keys)
     listener = server.bind(settings.host, settings.port)

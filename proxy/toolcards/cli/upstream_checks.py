@@ -1,14 +1,17 @@
 """What `doctor` finds out about an upstream, without starting a turn."""
 
+import asyncio
 import re
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 from yarl import URL
 
 from toolcards.backends.acp.backend import AgentBackend
 from toolcards.backends.acp.child import AgentError
+from toolcards.backends.acp.host import loopback_ports
 from toolcards.backends.backend import Backend, Listing
 from toolcards.backends.http import HttpBackend
 from toolcards.cli.connection import KEY_VARIABLE
@@ -28,7 +31,7 @@ async def examine(
 ) -> list[Finding]:
     """`connect` makes a backend of other settings, with which they are tried."""
     if isinstance(backend, AgentBackend):
-        return [await _agent(backend), *_asking(backend.settings)]
+        return [await _agent(backend), *_asking(backend.settings), *await _ports(backend)]
     assert isinstance(backend, HttpBackend)
     upstream, probe = backend.settings, backend.api.probe
     if probe and not backend.api.dump_models_request():
@@ -54,9 +57,30 @@ async def _agent(backend: AgentBackend) -> Finding:
         about = await backend.describe() or "an ACP agent"
     except AgentError as error:
         return Finding("FAIL", "upstream", str(error))
-    finally:
-        await backend.close()
-    return _found(upstream, "ok", f"starts, is {about}, and works in {upstream.cwd}.")
+    where = upstream.cwd if upstream.in_place else f"copies of {upstream.cwd}"
+    if upstream.sandbox:
+        return _found(upstream, "ok", f"starts in a sandbox, is {about}, and works in {where}.")
+    risk = "With no sandbox, all who can chat have the proxy's account."
+    return _found(upstream, "warn", f"starts, is {about}, and works in {where}. {risk}")
+
+
+async def _ports(backend: AgentBackend) -> list[Finding]:
+    """No turn is started, so a model on loopback is known only by its address in the settings."""
+    upstream, findings = backend.settings, []
+    if not upstream.sandbox:
+        return []
+    for port in sorted(loopback_ports(backend.setup) - set(upstream.reach)):
+        text = f"is set to use port {port} on loopback, which its sandbox lacks. Add it to `reach`."
+        findings.append(_found(upstream, "warn" if upstream.model_upstream else "FAIL", text))
+    for port in upstream.reach:
+        try:
+            (await asyncio.open_connection("localhost", port))[1].close()
+        except OSError:
+            text = f"has port {port} in `reach`, where nothing listens."
+            findings.append(_found(upstream, "warn", text))
+    for path in (path for path in upstream.share if not Path(path).exists()):
+        findings.append(_found(upstream, "warn", f"has {path} in `share`, which does not exist."))
+    return findings
 
 
 def _asking(upstream: Upstream) -> list[Finding]:

@@ -1,5 +1,6 @@
 """Gathering the settings: flags override `TOOLCARDS_*` variables, which override the file."""
 
+import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -30,6 +31,7 @@ from toolcards.protocols.upstream import Upstream
 _TOP = fields_of(SETTINGS)
 _UPSTREAM = fields_of(inspect.type_info(Upstream))
 _SECTIONS = ("limits", "librechat")
+_OF_AGENT = ("cwd", "in_place", "sandbox")
 _UPSTREAM_KEY = "TOOLCARDS_UPSTREAM_KEY"
 
 # Each name that a flag or variable can set: its table, its key and its type.
@@ -38,7 +40,10 @@ _OVERRIDES: dict[str, tuple[str, str, inspect.Type]] = {
     **{f"{s}_{k}": (s, k, kind) for s in _SECTIONS for k, kind in fields_of(_TOP[s]).items()},
     "upstream": ("upstreams", "url", _UPSTREAM["url"]),
     "agent": ("upstreams", "command", inspect.StrType()),
-    **{key: ("upstreams", key, _UPSTREAM[key]) for key in ("cwd", "api", "history", "dialects")},
+    **{
+        key: ("upstreams", key, _UPSTREAM[key])
+        for key in (*_OF_AGENT, "api", "history", "dialects")
+    },
 }
 
 
@@ -67,6 +72,8 @@ def load_config(
     if len(upstreams) == 1 and "url" in upstreams[0] and environ.get(_UPSTREAM_KEY):
         upstreams[0]["key_env"] = _UPSTREAM_KEY
     complete(upstreams, str(file))
+    for agent in (upstream for upstream in upstreams if file and "command" in upstream):
+        agent["exclude"] = [*agent.get("exclude", ()), str(file and file.resolve())]
     where = given.get("allowed_origins", [f"{file}: allowed_origins"])[0]
     values["allowed_origins"] = [_origin(o, where) for o in values.get("allowed_origins", ())]
     return msgspec.convert(values, Config)
@@ -89,9 +96,9 @@ def _override(values: Json, name: str, source: str, value: Any) -> None:
         if key == "api":
             check_api(value, source)
         # Only a command has a folder, and it has no choice of API.
-        concerned = [u for u in listed if key not in ("cwd", "api") or _takes(u, key)]
-        if key == "cwd" and not concerned:
-            raise ConfigError(f"{source} is the folder of an agent, so it needs --agent.")
+        concerned = [u for u in listed if key not in (*_OF_AGENT, "api") or _takes(u, key)]
+        if key in _OF_AGENT and not concerned:
+            raise ConfigError(f"{source} is a setting of an agent, so it needs --agent.")
         for upstream in concerned or listed:
             upstream[key] = value
 
@@ -129,6 +136,11 @@ def _read_file(file: Path) -> Json:
         check_upstream(upstream, f"{file}: upstreams[{number}]")
         if "cwd" in upstream:
             upstream["cwd"] = str(file.parent / Path(upstream["cwd"]).expanduser())
+        if "share" in upstream:
+            paths = (file.absolute().parent / Path(path).expanduser() for path in upstream["share"])
+            upstream["share"] = list(map(os.path.normpath, paths))
+    if folder := values.get("workspaces"):
+        values["workspaces"] = str(file.parent / Path(folder).expanduser())
     for key in ("client_keys_env", "admin_token_env"):
         check_variable(values.get(key, ""), f"{file}: {key}")
     if (store := values.get("store")) and "://" not in store:

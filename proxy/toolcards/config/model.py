@@ -28,6 +28,7 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     default_model: str = ""
     task_model: str = ""
     store: str = ""
+    workspaces: str = ""
     retention_days: Annotated[float, Meta(gt=0)] | None = None
     client_keys_env: str = "TOOLCARDS_CLIENT_KEYS"
     admin_token_env: str = "TOOLCARDS_ADMIN_TOKEN"

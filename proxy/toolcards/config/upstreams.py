@@ -9,7 +9,7 @@ from toolcards.config.explain import suggest
 from toolcards.config.model import ConfigError
 from toolcards.jsontext import Json
 from toolcards.markup import DIALECTS
-from toolcards.presets import full_command
+from toolcards.presets import UNKNOWN, full_command, preset_of
 from toolcards.protocols.api import HttpApi
 from toolcards.protocols.registry import APIS
 from toolcards.protocols.upstream import Upstream
@@ -17,7 +17,10 @@ from toolcards.protocols.upstream import Upstream
 _PASTED = re.compile(r"/(?:chat/completions|responses|messages|models)$")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _HEADER = re.compile(r"[A-Za-z0-9_-]+")
-COMMAND_KEYS = ("command", "cwd", "env")
+COMMAND_KEYS = (
+    *("command", "cwd", "env", "in_place", "sandbox"),
+    *("include", "exclude", "share", "reach", "model_upstream"),
+)
 COMMAND_API = "acp"
 
 
@@ -55,6 +58,9 @@ def _check_command(upstream: Json, where: str) -> None:
     for name in upstream.get("env", ()):
         if not _VARIABLE.fullmatch(name):
             raise ConfigError(f"{where}.env: {name!r} is not the name of a variable.")
+    for path in map(PurePath, upstream.get("include", ())):
+        if path.is_absolute() or {"..", ".git"} & set(path.parts) or not path.parts:
+            raise ConfigError(f"{where}.include takes paths inside cwd, such as node_modules.")
 
 
 def split_command(text: str, where: str) -> list[str]:
@@ -107,6 +113,19 @@ def complete(upstreams: list[Json], file: str) -> None:
         name = _complete_command(upstream) if "command" in upstream else _complete_url(upstream)
         upstream["name"] = upstream.get("name") or (f"{name}#{number}" if name in taken else name)
         taken.add(upstream["name"])
+    for upstream in upstreams:
+        if upstream.get("model_upstream"):
+            _check_model_upstream(upstream, upstreams)
+
+
+def _check_model_upstream(agent: Json, upstreams: list[Json]) -> None:
+    name, where = agent["model_upstream"], f"model_upstream of the agent {agent['name']}"
+    apis = {one["name"]: one.get("api", Upstream().api) for one in upstreams if "url" in one}
+    if name not in apis:
+        raise ConfigError(f"{where} must name an upstream with a url. {suggest(name, apis)}")
+    if apis[name] not in (spoken := (preset_of(agent["command"]) or UNKNOWN).model_apis):
+        speaks = " or ".join(spoken) or "none of them"
+        raise ConfigError(f"{where} has the API {apis[name]}, and the agent speaks {speaks}.")
 
 
 def _complete_url(upstream: Json) -> str:
@@ -124,6 +143,8 @@ def _complete_command(upstream: Json) -> str:
     if not folder.is_dir():
         raise ConfigError(f"The agent's folder {folder} does not exist. Make it, or change cwd.")
     upstream["cwd"] = str(folder.resolve())
+    upstream["include"] = [PurePath(path).as_posix() for path in upstream.get("include", ())]
+    upstream["reach"] = sorted(set(upstream.get("reach", ())))
     name = PurePath(upstream["command"][0]).name
     upstream["command"] = full_command(upstream["command"])
     return name

@@ -19,12 +19,15 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     open_streams: Count = 10_000
     store_queue: Count = 10_000
     store_queue_bytes: Count = 128 * MIB
+    agent_processes: Count = 8
+    workspace_bytes: Count = 2048 * MIB
     idle_seconds: Seconds = 75.0
     header_seconds: Seconds = 60.0
     upload_silence_seconds: Seconds = 60.0
     connect_seconds: Seconds = 10.0
     upstream_silence_seconds: Seconds = 900.0
     agent_start_seconds: Seconds = 60.0
+    agent_idle_seconds: Seconds = 300.0
     approval_seconds: Seconds = 86_400.0
     finish_seconds: Seconds = 3600.0
     heartbeat_seconds: Seconds = 15.0

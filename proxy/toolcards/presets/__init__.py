@@ -4,9 +4,28 @@ import re
 from collections.abc import Sequence
 
 from toolcards.presets import claude, codex, gemini, kimi, opencode, qwen
-from toolcards.presets.preset import Preset
+from toolcards.presets.preset import Launch, Preset, Situation
 
-PRESETS = {one.PRESET.name: one.PRESET for one in (opencode, claude, codex, gemini, qwen, kimi)}
+_MODULES = opencode, claude, codex, gemini, qwen, kimi
+PRESETS: dict[str, Preset] = {module.PRESET.name: module.PRESET for module in _MODULES}
+
+
+def _launch_unknown(situation: Situation) -> Launch:
+    """It may read the variables of its model's SDK."""
+    if not (model := situation.model):
+        return Launch()
+    if model.api == "anthropic":
+        return Launch(env={"ANTHROPIC_BASE_URL": model.origin, "ANTHROPIC_API_KEY": model.token})
+    return Launch(env={"OPENAI_BASE_URL": f"{model.origin}/v1", "OPENAI_API_KEY": model.token})
+
+
+UNKNOWN = Preset(
+    name="",
+    command=(),
+    package="",
+    launch=_launch_unknown,
+    model_apis=("openai", "responses", "anthropic"),
+)
 
 
 def preset_of(command: Sequence[str]) -> Preset | None:

@@ -15,6 +15,13 @@ class Upstream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     command: tuple[str, ...] = ()
     cwd: str = ""
     env: dict[str, str] = field(default_factory=dict)
+    in_place: bool = False
+    sandbox: bool = True
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    share: tuple[str, ...] = ()
+    reach: tuple[Annotated[int, Meta(ge=1024, le=61000)], ...] = ()
+    model_upstream: str = ""
     name: str = ""
     api: str = "openai"
     history: Mode | None = None

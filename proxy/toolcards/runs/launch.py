@@ -136,6 +136,7 @@ def _new_row(runs: Runs, routed: RoutedRequest, rebuild: Rebuild, place: Place) 
         id=routed.reply_id,
         tenant=routed.tenant,
         user_id=request.user,
+        user_name=routed.caller.user_name,
         conversation=request.conversation
         or (parent.conversation if parent else f"chat_{routed.token}"),
         model=request.model,

@@ -1,28 +1,43 @@
 """An agent's process, and JSON-RPC over its pipes, one message a line."""
 
 import asyncio
-import secrets
-import shutil
-import sys
-from collections.abc import Callable
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
-from typing import Any
+from typing import Any, NamedTuple
 
-from toolcards.backends.acp import reaper
+import psutil
+
 from toolcards.backends.scrubber import Scrubber
 from toolcards.jsontext import Json, as_text, dumps, member, string, well_formed
 from toolcards.model.events import Failure
+from toolcards.model.limits import Limits
 from toolcards.protocols.decoder import parse_frame
 from toolcards.protocols.upstream import Upstream
 
 LOGIN_NEEDED = -32000
-_STDOUT = 1
+_STDIN, _STDOUT = 0, 1
 _STDERR_KEPT = 4096
 _QUOTED_CHARS = 300
 # After an exit, what the process wrote last may still be in its pipes.
 _LAST_WORDS_SECONDS = 0.1
+# For it to save its session once its input has closed.
+_EXIT_SECONDS = 1.0
+_MOST_STRAY_LINES = 1000
+# After a read this large, the pipe rests four times as long as it took, to leave CPU for others.
+_FLOOD_BYTES = 32 * 1024
+_UNREACHED = re.compile(r"(?i)connect|socket|fetch failed")
+
+
+class Command(NamedTuple):
+    words: Sequence[str]
+    env: Mapping[str, str]
+    cwd: Path
+    # A descriptor for it to inherit.
+    descriptor: int | None = None
 
 
 class AgentError(Exception):
@@ -40,7 +55,7 @@ class Child(asyncio.SubprocessProtocol):
     def __init__(
         self,
         upstream: Upstream,
-        line_bytes: int,
+        limits: Limits,
         scrubber: Scrubber,
         on_message: Callable[[Json, int], None],
     ) -> None:
@@ -48,7 +63,10 @@ class Child(asyncio.SubprocessProtocol):
         self.failure: Failure | None = None
         self.ways_to_log_in: list[str] = []
         self._upstream = upstream
-        self._line_bytes = line_bytes
+        self._line_bytes = limits.frame_bytes
+        self._unread_bytes = 2 * limits.request_bytes
+        self._stray_lines = 0
+        self._has_spoken = False
         self._scrubber = scrubber
         self._deltas = scrubber.deltas()
         self._on_message = on_message
@@ -57,35 +75,23 @@ class Child(asyncio.SubprocessProtocol):
         self._line = bytearray()
         self._stderr = b""
         self._transport: asyncio.SubprocessTransport | None = None
-        self._reaper: asyncio.subprocess.Process | None = None
         self._ending: asyncio.Task[None] | None = None
         self._exited = asyncio.Event()
 
-    async def start(self, environment: dict[str, str]) -> None:
+    async def start(self, command: Command) -> None:
         """Raises AgentError."""
-        (program, *arguments), agent_id = self._upstream.command, secrets.token_hex(16)
-        found = shutil.which(program, path=environment.get("PATH"))
-        if not found:
-            fix = "Install it, or give its full path."
-            raise self._unstarted(f"the command {program!r} was not found. {fix}")
         try:
-            # In sessions of their own, so that Ctrl+C leaves open turns their time to end.
-            self._reaper = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", reaper.__file__, agent_id),
-                stdin=PIPE,
-                stdout=DEVNULL,
-                start_new_session=True,
-            )
             self._transport, _ = await asyncio.get_running_loop().subprocess_exec(
                 lambda: self,
-                Path(found).absolute(),
-                *arguments,
-                cwd=self._upstream.cwd or None,
-                env={**environment, reaper.MARK: agent_id},
-                start_new_session=True,
+                *command.words,
+                cwd=command.cwd,
+                env=command.env,
+                pass_fds=() if command.descriptor is None else (command.descriptor,),
+                start_new_session=True,  # Ctrl+C leaves open turns their time to end
             )
         except OSError as error:
-            raise self._unstarted(f"{error.strerror}.") from None
+            text = f"The agent {self._upstream.name} cannot be started: {error.strerror}."
+            raise AgentError(Failure("upstream_unreachable", text)) from None
 
     def request(self, method: str, params: Json) -> asyncio.Future[Json]:
         """The future has the result, or raises AgentError."""
@@ -98,9 +104,12 @@ class Child(asyncio.SubprocessProtocol):
         return future
 
     def send(self, **message: Any) -> None:
-        pipe = self._transport and self._transport.get_pipe_transport(0)
+        pipe = self._pipe(_STDIN)
         if pipe and not (self.failure or pipe.is_closing()):
-            pipe.write(dumps({"jsonrpc": "2.0", **message}) + b"\n")  # type: ignore[attr-defined]
+            pipe.write(dumps({"jsonrpc": "2.0", **message}) + b"\n")
+            if pipe.get_write_buffer_size() > self._unread_bytes:
+                text = f"The agent {self._upstream.name} does not read what it is sent."
+                self.end(Failure("upstream_invalid", text))
 
     def end(self, failure: Failure) -> asyncio.Task[None]:
         """Fail whatever is open. The task ends when the process and its children have."""
@@ -116,19 +125,15 @@ class Child(asyncio.SubprocessProtocol):
         return f"{message} It last wrote: {said[-_QUOTED_CHARS:]}" if said else message
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
+        began = time.monotonic()
         if fd != _STDOUT:
-            self._stderr = (self._stderr + data)[-_STDERR_KEPT:]
-            return
-        *whole, rest = data.split(b"\n")
-        if whole and self._line:
-            whole[0], self._line = bytes(self._line + whole[0]), bytearray()
-        for line in whole:
-            self._read(line)
-        if not self.failure:
-            self._line += rest
-        if len(self._line) > self._line_bytes or self._line[:1] not in b"{ \t\r":
-            self._read(bytes(self._line))
-            self._line.clear()
+            self._keep(data)
+        elif not self.failure:
+            self._split(data)
+        if len(data) >= _FLOOD_BYTES and not self._exited.is_set():
+            self._pipe(fd).pause_reading()
+            rest = max(4 * (time.monotonic() - began), 0.001)
+            asyncio.get_running_loop().call_later(rest, self._resume, fd)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd == _STDOUT:
@@ -136,17 +141,40 @@ class Child(asyncio.SubprocessProtocol):
 
     def process_exited(self) -> None:
         self._exited.set()
+        self._resume(_STDOUT)
         asyncio.get_running_loop().call_later(_LAST_WORDS_SECONDS, self._gone)
+
+    def _pipe(self, fd: int) -> Any:
+        return self._transport and self._transport.get_pipe_transport(fd)
+
+    def _resume(self, fd: int) -> None:
+        if (pipe := self._pipe(fd)) and not pipe.is_closing():
+            pipe.resume_reading()
+
+    def _keep(self, said: bytes) -> None:
+        self._stderr = (self._stderr + said[-_STDERR_KEPT:])[-_STDERR_KEPT:]
+
+    def _split(self, data: bytes) -> None:
+        *whole, rest = data.split(b"\n")
+        if whole and self._line:
+            whole[0], self._line = bytes(self._line + whole[0]), bytearray()
+        for line in whole:
+            self._read(line)
+        self._line += rest
+        if len(self._line) > self._line_bytes:
+            self._read(bytes(self._line))
+            self._line.clear()
 
     def _read(self, line: bytes) -> None:
         name = self._upstream.name
-        if self.failure or not line.strip():
+        if self.failure:
             return
         if len(line) > self._line_bytes:
             text = f"The agent {name} sent a line over limits.frame_bytes ({self._line_bytes})."
             self.end(Failure("frame_too_large", text))
             return
-        lines = self._deltas.frame(self._scrubber.reply(line))
+        start = 0 if line[:1] == b"{" else max(0, line.find(b'{"'))  # a banner may lack its end
+        lines = self._deltas.frame(self._scrubber.reply(line[start:]))
         if b'"session/update"' not in line:  # the agent may be waiting for an answer to it
             lines += self._deltas.release()
         for scrubbed in lines:
@@ -154,14 +182,21 @@ class Child(asyncio.SubprocessProtocol):
 
     def _take(self, line: bytes) -> None:
         name, message = self._upstream.name, parse_frame(line) or {}
-        if string(message, "method"):
+        is_rpc = "jsonrpc" in message
+        if is_rpc and string(message, "method"):
+            self._stray_lines = 0
             self._on_message(message, len(line))
-        elif "result" in message or "error" in message:
+        elif is_rpc and ("result" in message or "error" in message):
+            self._has_spoken = True
             self._settle(message)
-        else:
+        elif line.startswith(b'{"jsonrpc"') or self._stray_lines >= _MOST_STRAY_LINES:
+            # Skipping a broken message could leave out a call, or the end of the turn.
             quoted = self._scrubber.error(line)[:_QUOTED_CHARS].decode(errors="replace")
             text = f"The agent {name} wrote {quoted!r}, which is not ACP. Check its command."
             self.end(Failure("upstream_invalid", text))
+        else:  # a banner or a log line
+            self._stray_lines += 1
+            self._keep(line + b"\n")
 
     def _settle(self, response: Json) -> None:
         future = self._pending.get(response["id"]) if type(response.get("id")) is int else None
@@ -174,10 +209,16 @@ class Child(asyncio.SubprocessProtocol):
             if error.get("code") == LOGIN_NEEDED:
                 fix = "It needs a login, made in a terminal by the user that the proxy runs as"
                 text = ". ".join(filter(None, (text.rstrip("."), fix, *self.ways_to_log_in)))
+                text = self._with_hint(text, "only the login and paths of its preset and `share`")
+            elif _UNREACHED.search(text):
+                text = self._with_hint(text, "a port of its host only if that is in `reach`")
             failure = Failure("upstream_error", well_formed(text))
             future.set_exception(AgentError(failure, error.get("code")))
         else:
             future.set_result(member(response, "result"))
+
+    def _with_hint(self, text: str, has: str) -> str:
+        return f"{text.rstrip('.')}. Its sandbox has {has}." if self._upstream.sandbox else text
 
     def _forget(self, request_id: int) -> None:
         future = self._pending.pop(request_id)
@@ -188,22 +229,26 @@ class Child(asyncio.SubprocessProtocol):
         status = self._transport.get_returncode() if self._transport else None
         if status is None:
             how = "closed its output"
+        elif status < 0 or status > 128:  # as bubblewrap and the reaper report a signal
+            how = f"was killed by signal {abs(status) % 128}"
         else:
-            how = (
-                f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-            )
+            how = f"exited with status {status}"
         text = f"The agent {self._upstream.name} {how}. The next message starts it again."
+        if not self._has_spoken:
+            text = self._with_hint(text, "only the account's paths that are in `share`")
         self.end(Failure("upstream_cut", self.with_last_words(text)))
 
-    def _unstarted(self, reason: str) -> AgentError:
-        text = f"The agent {self._upstream.name} cannot be started: {reason}"
-        failure = Failure("upstream_unreachable", text)
-        self.end(failure)
-        return AgentError(failure)
-
     async def _reap(self) -> None:
-        if self._reaper:
-            await self._reaper.communicate(b"\n")
-        if self._transport:
-            self._transport.close()
-            await self._exited.wait()
+        if not self._transport:
+            return
+        self._pipe(_STDIN).close()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._exited.wait(), _EXIT_SECONDS)
+        if not self._exited.is_set():
+            with suppress(psutil.Error):
+                # Not the outer process, which exits only once everything under it has.
+                outer = psutil.Process(self._transport.get_pid())
+                for inner in await asyncio.to_thread(outer.children) or [outer]:
+                    inner.kill()
+        await self._exited.wait()
+        self._transport.close()

@@ -1,8 +1,7 @@
 """A prompt that an agent is working on. While it waits for an approval, no run is attached."""
 
 import asyncio
-import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from toolcards.backends.acp.child import AgentError, Child
 from toolcards.backends.backend import Sink
@@ -13,14 +12,10 @@ from toolcards.protocols.acp.api import ANSWERS, PROMPT
 from toolcards.protocols.acp.decoder import CANCELLED, TurnDecoder
 
 _TICK_SECONDS = 0.2
-_CANCEL_SECONDS = 10.0
 
 
 class Prompt:
-    """One pipe serves every session, so a client that is behind cannot slow the agent.
-
-    Its messages wait here instead, up to a limit.
-    """
+    """The agent's messages wait here, up to a limit, while it asks or its client is behind."""
 
     def __init__(
         self,
@@ -28,10 +23,8 @@ class Prompt:
         session_id: str,
         prompt: list[Json],
         backlog_bytes: int,
-        on_ignored_cancel: Callable[[], None],
         agent_name: str,
     ) -> None:
-        self.id = secrets.token_hex(8)
         self.session_id = session_id
         # Why it was cancelled, and whether it waits for answers.
         self.cancelled: Failure | None = None
@@ -39,7 +32,6 @@ class Prompt:
         self.result = child.request(PROMPT, {"sessionId": session_id, "prompt": prompt})
         self._child = child
         self._backlog_bytes = backlog_bytes
-        self._on_ignored_cancel = on_ignored_cancel
         self._decoder = TurnDecoder(agent_name)
         self._backlog: list[Json] = []
         self._size = self._last_size = 0
@@ -72,36 +64,28 @@ class Prompt:
         self.cancelled, self.paused = failure, False
         if not self.result.done():
             self._child.send(method="session/cancel", params={"sessionId": self.session_id})
-            loop = asyncio.get_running_loop()
-            timer = loop.call_later(_CANCEL_SECONDS, self._on_ignored_cancel)
-            self.result.add_done_callback(lambda _: timer.cancel())
         self._discard()
 
-    async def until_ended(self) -> bool:
-        """False if it goes on although it was cancelled."""
-        await asyncio.wait([self.result], timeout=_CANCEL_SECONDS + 1)
-        return self.result.done()
-
-    async def relay(self, sink: Sink) -> None:
-        """Send events up to an `End`, which is that of the turn or of a reply that asks."""
+    async def relay(self, sink: Sink) -> list[Event]:
+        """Send its events but the last ones, whose `End` is that of the turn or of a question."""
         try:
             while True:
                 self._wake.clear()
                 events = self._events()
-                ended = bool(events) and isinstance(events[-1], End)
-                flowing = sink.send(events)
-                if ended:
-                    return
-                if not flowing:
+                if events and isinstance(events[-1], End):
+                    return events
+                if not sink.send(events):
                     await sink.drain()
                 if self._decoder.holding and not self._timer:
                     self._timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
                 await self._wake.wait()
         except BaseException:
             self.cancel(sink.cancelled or Failure("internal_error", "The proxy failed."))
-            if sink.cancelled:
-                sink.send(self._decoder.finish({}, sink.cancelled))
             raise
+
+    def cut_short(self) -> list[Event]:
+        """The last events, if `relay` raised."""
+        return self._decoder.finish({}, self.cancelled)
 
     def _events(self) -> list[Event]:
         messages, self._backlog, self._size = self._backlog, [], 0

@@ -7,7 +7,7 @@ from toolcards.history.memory import hash_of
 from toolcards.history.rebuild import History
 from toolcards.jsontext import Json, dumps, load_object, member, string
 from toolcards.model.events import Event, Start
-from toolcards.model.messages import Attachment, Content, Text, plain_text
+from toolcards.model.messages import Answer, Attachment, Content, Text, plain_text
 from toolcards.model.request import Request, bad_request
 from toolcards.model.session import Session
 from toolcards.protocols.acp import NAME
@@ -28,6 +28,7 @@ _NEEDS = {
     "audio": ("audio", "audio"),
     "resource": ("embeddedContext", "files"),
 }
+_LEFT_OUT = {"type": "text", "text": "[An attachment of an earlier message could not be sent.]"}
 
 
 class AcpApi(Api):
@@ -50,7 +51,17 @@ class AcpApi(Api):
         if system and hash_of(system) != handle.get("instructions"):
             parts.insert(0, Text(f"Instructions for this conversation:\n\n{system}\n\n"))
             handle = {**handle, "instructions": hash_of(system)}
-        return Outgoing(PROMPT, dumps(list(map(_block, parts))), expected=Expected(handle=handle))
+        last = history.steps[-1]
+        earlier = len(parts) - (0 if isinstance(last, Answer) else len(last.parts))
+        body = {
+            "prompt": [_block(part, is_new=at >= earlier) for at, part in enumerate(parts)],
+            # Where the user's last message begins in it.
+            "new": earlier,
+            # What a new session takes its files from, and what its branches have in common.
+            "parent": session.parent_handle or session.handle,
+            "chat": request.conversation and hash_of(repr((request.conversation, request.user))),
+        }
+        return Outgoing(PROMPT, dumps(body), expected=Expected(handle=handle))
 
     def recognises(self, reply: bytes) -> bool:
         return bool(_MARKS.match(reply)) and b'"session/' in reply
@@ -74,14 +85,22 @@ class AcpApi(Api):
         return events + decoder.finish({}, CUT)
 
 
-def not_taken(prompt: list[Json], capabilities: Json) -> str:
-    """What the prompt holds that the agent has not said it takes. Empty if it takes all."""
-    needed = (_NEEDS[block["type"]] for block in prompt if block["type"] in _NEEDS)
-    taken = member(capabilities, "promptCapabilities")
-    return next((words for capability, words in needed if not taken.get(capability)), "")
+def fitted(prompt: list[Json], new: int, capabilities: Json) -> tuple[list[Json], str]:
+    """The prompt for this agent, and what it cannot take of the blocks from `new` on, if any.
+
+    An earlier file is replaced by a note, or else it would fail every later message too.
+    """
+    taken, blocks = member(capabilities, "promptCapabilities"), []
+    for at, block in enumerate(prompt):
+        capability, words = _NEEDS.get(block["type"], ("", ""))
+        lacks = capability and not taken.get(capability)
+        if lacks and at >= new:
+            return [], words
+        blocks.append(_LEFT_OUT if lacks else block)
+    return blocks, ""
 
 
-def _block(part: Content) -> Json:
+def _block(part: Content, *, is_new: bool) -> Json:
     if isinstance(part, Attachment) and (encoded := split_data_url(part.url)):
         part = attachment(part.url, encoded[0], part.name, "messages")
     if not isinstance(part, Attachment):
@@ -89,6 +108,8 @@ def _block(part: Content) -> Json:
     if not (encoded := split_data_url(part.url)):
         # Any other address could make the agent read a file without asking.
         if not part.url.startswith(("http://", "https://")):
+            if not is_new:
+                return _LEFT_OUT
             raise bad_request(f"An agent needs this {part.kind} as base64 data or an http URL.")
         return {"type": "resource_link", "uri": part.url, "name": part.name or part.kind}
     media_type, data = encoded

@@ -294,8 +294,7 @@ class ResponseEncoder(PartsEncoder):
         return {"server_label": label, "name": name, "arguments": as_text(card.input)}
 
     def _call(self, card: Card, status: str) -> Json:
-        asked = card.continues or card.id
-        answered = card.approval in ("allowed", "denied") and asked in self._answered
+        answered = card.approval in ("allowed", "denied") and card.id in self._answered
         more = present(
             summary=card.display(self.options.styles).summary,
             parent=card.parent,
@@ -307,7 +306,7 @@ class ResponseEncoder(PartsEncoder):
             "id": card.id,
             **self._tool(card),
             "status": status,
-            "approval_request_id": made.approval_id(asked) if answered else None,
+            "approval_request_id": made.approval_id(card.id) if answered else None,
             "output": None,
             "error": None,
             "toolcards": more,

@@ -11,6 +11,7 @@ from toolcards.jsontext import (
     string,
     without,
 )
+from toolcards.model.answers import decision_message
 from toolcards.model.cards import Decision
 from toolcards.model.messages import (
     Answer,
@@ -23,7 +24,6 @@ from toolcards.model.messages import (
     Opaque,
     Result,
     Text,
-    decision_message,
 )
 from toolcards.model.request import Incoming, Request, Settings, Tool, bad_request
 from toolcards.protocols.attachments import attachment, data_url, split_data_url

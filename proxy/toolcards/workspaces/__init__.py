@@ -1,0 +1,1 @@
+"""A folder, a home and a sandbox for each session of a coding agent. Calls here block."""
