@@ -10,7 +10,6 @@ from tests.backends.test_acp_process import script
 from tests.backends.test_acp_turns import chosen
 from toolcards.model.cards import Ask, FileEdit
 from toolcards.model.events import End
-from toolcards.protocols.acp.permissions import NOT_ONCE
 
 __all__ = ["agent"]
 RAN = {"status": "completed", "rawOutput": {"output": "ran", "exit": 0}}
@@ -142,17 +141,15 @@ def test_always_allows_once():
     assert turn.answer((*turn.wait(), "always")) == {0: "allow_once"}
 
 
-@pytest.mark.parametrize("decision", ["yes", "no"])
-def test_an_option_that_writes_a_rule_is_never_chosen(decision):
+def test_an_option_that_writes_a_rule_is_never_chosen():
     turn = Turn()
     turn.request(0, ("allow_always", "reject_always"), **command("ls"))
     (asked,) = turn.wait()
     assert not asked.ask.can_allow_once
-    assert turn.answer((asked, decision)) == {0: None}
+    assert turn.answer((asked, "no")) == {0: None}
     assert turn.finish("cancelled") == End("stop")
     (card,) = turn.cards
     assert (card.state, card.approval) == ("error", "denied")
-    assert (card.result == NOT_ONCE) == (decision == "yes")
 
 
 def test_a_cancel_is_ordinary_only_after_a_refusal():

@@ -173,7 +173,7 @@ async def test_what_refuses(agent, received, cause, told):
     await chat.say(script({"ask": RUNNING}, {"wait": 1}))
     asking, notice = list(chat.messages), f"The call of `bash` was not run, because {told}."
     if cause == "edit":
-        assert (await chat.edit("Other")).text == "OK"
+        assert (await chat.edit("Other")).text.endswith("OK")
     elif cause == "next message":
         assert (await chat.say("Other")).text == f"*{notice}*\n\nOK"
     await until(lambda: decisions(chat) == [("denied", cause)])

@@ -119,9 +119,9 @@ async def test_a_long_conversation_is_one_look_up(backend, proxy, monkeypatch):
         messages += [user(f"Ask {turn}"), assistant((await proxy.chat(f"Ask {turn}")).text)]
     statements, recall = [], reads.recall
 
-    def counting(connection, *args):
+    def counting(connection, wanted):
         sa.event.listen(connection, "before_execute", lambda *a: statements.append(a[1]))
-        return recall(connection, *args)
+        return recall(connection, wanted)
 
     monkeypatch.setattr(reads, "recall", counting)
     await proxy.chat([*messages, user("Last")])

@@ -142,7 +142,8 @@ async def test_a_cut_raises(create, proxy, backend):
 
 @pytest.mark.parametrize("name", ["hermes-responses", "langgraph"])
 async def test_an_agents_calls_are_cards_at_their_anchors(create, launch, backend, name):
-    backend.responder = lambda seen: [recorded(name)]
+    status = [b'{"status": "success"}']
+    backend.responder = lambda seen: status if seen.method == "GET" else [recorded(name)]
     reply = await create(await launch({"api": APIS[name], "models": ["m"]}), input="Go")
     kinds = [item.get("status") if "name" in item else item["type"] for item in reply["output"]]
     assert kinds == ["message", "completed", "message", "failed", "message"]
@@ -190,8 +191,7 @@ async def test_an_agents_approval(create, launch, backend, approve):
     assert (
         backend.requests[1].body["resume"][0].get("payload", {}).get("approved", False) is approve
     )
-    with pytest.raises(openai.OpenAIError, match="approval"):
-        await ask(input=said)
+    assert "This answer changed nothing." in json.dumps(await ask(input=said))
     await ask(input=[*said, *second["output"], user("More")])
     opening, _, following = (seen.body for seen in backend.requests)
     assert following["threadId"] == opening["threadId"]

@@ -11,6 +11,7 @@ import pytest
 from tests.store.direct import card_row, finish, opened, reply_row
 from tests.support.proxy import until
 from tests.support.stores import rows
+from toolcards.history.memory import Wanted
 from toolcards.model.limits import MIB
 from toolcards.store import prune, queue, schema, writes
 from toolcards.store.database import open_engine
@@ -108,6 +109,11 @@ async def outage(store, path):
     await until(lambda: not store.queue.backlog, 60)
 
 
+async def recall(store, tenant, card_ids, prints):
+    hashes = dict.fromkeys(prints, "")
+    return (await store.recall(Wanted(tenant, "x", "", card_ids, prints, hashes, hashes, ())))[0]
+
+
 async def test_a_turn_in_an_outage_looks_only_at_its_own_replies(path):
     async with opened(path) as store, outage(store, path):
         finish(store, "odd", fingerprint="hello", digest="other calls")
@@ -120,8 +126,8 @@ async def test_a_turn_in_an_outage_looks_only_at_its_own_replies(path):
 
         assert looked_at({"7_0"}, {"9": 1}) == ["7", "9"]
         assert looked_at((), {"hello": 1}) == ["odd", "hello4498", "hello4499"]
-        assert [reply.id for reply in await store.recall("x", "x", {"7_0"}, {})] == ["7"]
-        assert await store.recall("another tenant", "x", {"7_0"}, {}) == []
+        assert [turn.id for turn in await recall(store, "x", {"7_0"}, {})] == ["7"]
+        assert await recall(store, "another tenant", {"7_0"}, {}) == []
     assert len(rows(path, schema.replies)) == 9002
 
 
@@ -146,7 +152,7 @@ async def test_pruning_under_traffic_keeps_the_log_small(path, tmp_path):
         pruning = asyncio.create_task(asyncio.to_thread(prune.delete_replies, engine, old))
         for number in count(1):
             finish(store, f"new{number}")
-            await asyncio.gather(store.queue.flush(), store.recall("x", "x", (), {"new1": 1}))
+            await asyncio.gather(store.queue.flush(), recall(store, "x", (), {"new1": 1}))
             sizes.append(wal.stat().st_size)
             if pruning.done():
                 break

@@ -23,8 +23,8 @@ def after(monkeypatch, module, name, then):
     """Calls `then` once, when the function has first done its work."""
     real, pending = getattr(module, name), [then]
 
-    def slowed(*args):
-        result = real(*args)
+    def slowed(*args, **named):
+        result = real(*args, **named)
         if pending:
             pending.pop()()
         return result

@@ -25,16 +25,17 @@ async def test_of_several_answers_one_resumes_the_turn(launch_agent, backend, an
     assert sorted(statuses) == [200, 409, 409]
 
     async def ended():
-        return [reply["state"] for reply in await replies(proxy)] == ["done", "done"]
+        return [reply["state"] for reply in await replies(proxy)] == ["done"]
 
     await until(ended)
     late = [wire.user("run ls"), wire.assistant(asking.text), wire.user("yes")]
-    assert (await proxy.post(late, headers=within("c"))).status_code == 409
+    told = (await proxy.chat(late, headers=within("c"))).text
+    assert "The admin allowed the call of `Bash`, and it ran." in told
+    assert told.endswith("Resumed.")
     assert answers(backend) == [[True]]
     cards = (await get(proxy, "cards"))["data"]
     assert [wire.pick(one, "state", "approval", "decided_by") for one in cards] == [
         ("success", "allowed", "admin"),
-        ("pending", "allowed", "admin"),
     ]
     assert (await get(proxy, "conversations"))["data"][0]["waiting"] == 0
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from toolcards.history.matching import Matcher
 from toolcards.history.memory import Showing, Turn
 from toolcards.history.replies import Reply
-from toolcards.model.answers import HEADING, Said, read_answer
+from toolcards.model.answers import HEADING, Said, label_of, read_answer
 from toolcards.model.cards import Decision
 from toolcards.model.messages import Message
 
@@ -66,7 +66,10 @@ class Seen:
     def asked_card(self, said: Said) -> str:
         """The card that an answer is for. A typed one is only ever for the question on screen."""
         if not said.card_id:
-            return self.showing.asked if self.showing else ""
+            asked = self.showing.asked if self.showing else ""
+            # A reply that is not as it was sent may have been cut before its question.
+            on_screen = not self.edits or label_of(asked) in self.replies[-1].answer.text
+            return asked if on_screen else ""
         cards = self.turn.cards if self.turn else ()
         return next((card.id for card in cards if card.id == said.card_id and card.ask), "")
 

@@ -33,6 +33,11 @@ class Said(NamedTuple):
     card_id: str
 
 
+def label_of(card_id: str) -> str:
+    """Tells the question about this card from any other, even one that shows the same call."""
+    return f"(request {card_id[-6:]})"
+
+
 def decision_message(decision: Decision, card_id: str) -> Message:
     """An answer that a client gave in its own way, as the message that stands for it."""
     return Message.from_user(f"{decision} {card_id}")

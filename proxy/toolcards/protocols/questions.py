@@ -18,7 +18,7 @@ from toolcards.display.text import one_line
 from toolcards.jsontext import string
 from toolcards.markup.code import CodeTracker
 from toolcards.markup.markdown import fenced_block
-from toolcards.model.answers import HEADING, runs_command, scope_of
+from toolcards.model.answers import HEADING, label_of, runs_command, scope_of
 from toolcards.model.cards import Ask, Card, FileEdit
 
 PROMPT = "Reply **yes**, **always** or **no**."
@@ -40,11 +40,6 @@ class Section(NamedTuple):
     title: str
     language: str
     text: str
-
-
-def label(card: Card) -> str:
-    """Tells the question about this card from any other, even one that shows the same call."""
-    return f"(request {card.id[-6:]})"
 
 
 def tool_name(card: Card) -> str:
@@ -73,7 +68,7 @@ def markdown(card: Card, disarm: Callable[[str], str] = str) -> str:
         (f"{title}\n\n" if title else "") + fenced_block(disarm(text), language)
         for title, language, text in sections(card)
     )
-    heading = f"{HEADING} `{disarm(tool_name(card))}` {label(card)}"
+    heading = f"{HEADING} `{disarm(tool_name(card))}` {label_of(card.id)}"
     return f"{heading}\n\n{''.join(blocks)}{remarks(card)}\n\n"
 
 

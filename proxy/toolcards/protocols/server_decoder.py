@@ -1,5 +1,7 @@
 """What the decoders of AG-UI and LangGraph share: interrupts, sub-agents' text and token counts."""
 
+import weakref
+
 from msgspec.structs import replace
 
 from toolcards.model.events import Event, Failure, Usage
@@ -11,7 +13,7 @@ from toolcards.protocols.interrupts import Interrupts
 class ServerDecoder(AgentDecoder):
     def __init__(self, options: DecoderOptions) -> None:
         super().__init__(options)
-        self.interrupts = Interrupts(self)
+        self.interrupts = Interrupts(weakref.proxy(self))  # a cycle would delay freeing the turn
         # False once a model is known to have run whose tokens were not reported.
         self.counts_all = True
 

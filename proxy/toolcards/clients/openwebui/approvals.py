@@ -6,11 +6,11 @@ taken out, and its result becomes the message that the user would otherwise have
 """
 
 from toolcards.jsontext import Json, as_text, load_object, member, objects, string, without
-from toolcards.model.answers import decision_message
+from toolcards.model.answers import decision_message, label_of
 from toolcards.model.cards import Card, Decision, is_card_id
 from toolcards.model.events import CallDelta
 from toolcards.protocols.openai_chat.load import text_of
-from toolcards.protocols.questions import label, tool_name
+from toolcards.protocols.questions import tool_name
 
 TOOL = "ask_user"
 _ID_PREFIX = "ask_"
@@ -30,7 +30,7 @@ def call_for(card: Card) -> CallDelta:
     question = {
         "id": _QUESTION_ID,
         "header": "Approval needed",
-        "question": f"Allow the call of {tool_name(card)} that is shown above {label(card)}?",
+        "question": f"Allow the call of {tool_name(card)} that is shown above {label_of(card.id)}?",
         "options": list(_OPTIONS.values()),
     }
     arguments = {"questions": [question], "allow_other": False, "timeout_ms": _TIMEOUT_MS}

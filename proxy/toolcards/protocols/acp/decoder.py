@@ -28,7 +28,7 @@ from toolcards.model.events import CallUpdate, End, Event, Failure, ReasoningDel
 from toolcards.protocols.acp import NAME
 from toolcards.protocols.acp.calls import Call, Calls, parent_of
 from toolcards.protocols.acp.output import Outcome
-from toolcards.protocols.acp.permissions import CANCELLED, NOT_ONCE, Permission
+from toolcards.protocols.acp.permissions import CANCELLED, Permission
 from toolcards.protocols.acp.quirks import quirks_of
 from toolcards.protocols.acp.usage import read_usage
 from toolcards.protocols.prose import Prose
@@ -55,8 +55,6 @@ class TurnDecoder:
         self._late: dict[str, Call] = {}
         self._permissions: list[Permission] = []
         self._just_asked = False
-        # What the answers have caused, which goes out with the next events.
-        self._answered: list[Event] = []
         # Whether a call was refused, and whether the agent has spoken, since its last new call.
         self._refused = self._spoke = False
         self._plan: list[tuple[str, str]] = []
@@ -73,12 +71,10 @@ class TurnDecoder:
     def holding(self) -> bool:
         """Whether `tick` is needed."""
         waiting = (permission.call.waiting for permission in self._permissions)
-        return bool(self._held or self._ending or self._answered) or any(waiting)
+        return bool(self._held or self._ending) or any(waiting)
 
     def read(self, message: Json) -> list[Event]:
         """An update or a request for permission."""
-        if self._answered:
-            return self._take_answered() + self.read(message)
         params = member(message, "params")
         if message.get("method") == "session/request_permission":
             return self._read_request(message.get("id"), params)
@@ -98,7 +94,7 @@ class TurnDecoder:
 
     def tick(self) -> list[Event]:
         """Ends in `End` if the turn now waits for answers."""
-        events = self._take_answered()
+        events: list[Event] = []
         waiting = [permission for permission in self._permissions if permission.call.waiting]
         just_asked, self._just_asked = self._just_asked, False
         if waiting and not just_asked:
@@ -120,9 +116,6 @@ class TurnDecoder:
             call, is_yes = permission.call, decisions[permission.call.id] != "no"
             call.allowed = is_yes and permission.can_allow_once
             self._refused |= not call.allowed
-            if is_yes and not call.allowed:
-                refusal = call.update(Outcome("error", NOT_ONCE))
-                self._answered.append(replace(refusal, approval="denied"))
         self._prose.note_card()
         # On a refusal, opencode refuses all else that is open.
         asked.sort(key=lambda one: not one.call.allowed)
@@ -139,7 +132,7 @@ class TurnDecoder:
         return [permission.request_id for permission in permissions]
 
     def finish(self, result: Json, failure: Failure | None = None) -> list[Event]:
-        events = self._take_answered() + self._end_all()
+        events = self._end_all()
         events += (call.update() for call in self._held.values() if call.ready)
         self._held.clear()
         for call in self._late.values():
@@ -167,10 +160,6 @@ class TurnDecoder:
             return "The agent cancelled the turn."
         is_silent = self._quirks.hides_model_errors and reason == "end_turn" and not self._spoke
         return _SILENT if is_silent else ""
-
-    def _take_answered(self) -> list[Event]:
-        events, self._answered = self._answered, []
-        return events
 
     def _read_text(self, update: Json) -> list[Event]:
         # Qwen counts each call of its model here, and not at the turn's end.

@@ -10,7 +10,6 @@ from toolcards.model.events import CallUpdate
 from toolcards.protocols.acp.calls import Call
 
 CANCELLED: Json = {"outcome": {"outcome": "cancelled"}}
-NOT_ONCE = "The call was not allowed, because the agent offered no way to allow it only once."
 
 
 class Permission(NamedTuple):
