@@ -10,6 +10,7 @@ import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from aiohttp import web
 from anyio.from_thread import start_blocking_portal
 
 from tests.agents import gemini, responses
@@ -65,11 +66,12 @@ class Model(Backend):
         self.models = ["scripted"]
         self.responder = self._respond
         self._spell = spell
+        self.releases = 0
         self.reset()
 
     def reset(self):
         self.requests.clear()
-        self.scripts = dict(SCRIPTS)
+        self.scripts, self.ran = dict(SCRIPTS), []
 
     @property
     def turns(self):
@@ -87,6 +89,13 @@ class Model(Backend):
         A call is ("call", its name), and its result is ("tool", text), on either wire.
         """
         return [line for message in self.messages for line in _lines(message)]
+
+    async def _handle(self, request):
+        if request.path == "/tools/ran":
+            self.ran.append(await request.text())
+        if request.path.startswith("/tools/"):
+            return web.Response(text=str(self.releases))
+        return await super()._handle(request)
 
     def _respond(self, seen):
         path = seen.path.partition("?")[0]

@@ -33,28 +33,27 @@ class Rig:
         self.command, self.key, self.model_name = [], None, "agent"
         self.env = {"HOME": str(self.home), "PATH": os.environ["PATH"], "DO_NOT_TRACK": "1"}
         tool = self.cwd / "tool"
-        tool.write_text(f"#!{sys.executable}\n{(APPS / 'tools.py').read_text()}")
+        tool.write_text(f"#!{Path(sys.executable).resolve()}\n{(APPS / 'tools.py').read_text()}")
         tool.chmod(0o755)
-        self._ran = self.cwd / "ran.log"
-        self._ran.touch()
+        self._model_port = httpx.URL(model.url).port
+        (self.cwd / "report.port").write_text(str(self._model_port))
 
     @property
     def ran(self):
         """Each run of a tool in this test, such as "send sam"."""
-        return self._ran.read_text().splitlines()
+        return list(self.model.ran)
 
     @property
     def upstream(self):
         """Its settings in the proxy's config."""
-        return {"api": "acp", "command": self.command, "cwd": str(self.cwd), "env": self.env}
+        own = {"command": self.command, "cwd": str(self.cwd), "env": self.env}
+        return {"api": "acp", **own, "reach": [self._model_port]}
 
     def release(self):
         """Let each running `wait` tool end."""
-        for flag in self.cwd.glob("*.waiting"):
-            flag.unlink()
+        self.model.releases += 1
 
     def reset(self):
-        self._ran.write_text("")
         self.model.reset()
 
 

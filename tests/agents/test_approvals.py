@@ -32,7 +32,7 @@ async def test_allow_then_refuse(agent, connect):
     assert sorted(agent.ran) == ["get_weather Oslo", "send sam"]
 
     again = await chat.proxy.post(chat.messages[:-1], "/v1", chat.headers, model=chat.model)
-    assert again.status_code == 409
+    assert "This answer changed nothing." in again.text
 
     assert_asks(await chat.say("do:send"), "sam")
     refused = await chat.say("no")
@@ -56,7 +56,8 @@ async def test_two_requests_are_each_decided(agent, connect):
 async def test_another_message_refuses(agent, connect):
     chat = await connect(agent)
     assert_asks(await chat.say("alpha do:send"), "sam")
-    assert (await chat.say("bravo do:plain")).text == "Fine."
+    moved_on = (await chat.say("bravo do:plain")).text
+    assert moved_on.endswith("another message came in place of an answer.*\n\nFine.")
     assert "alpha" in " ".join(prompts(agent)) and "bravo" in prompts(agent)
     assert agent.ran == []
 

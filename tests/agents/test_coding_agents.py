@@ -116,7 +116,7 @@ async def test_each_call_is_decided_whatever_the_project_says(loose, name, conne
 async def test_an_edit_in_place_is_asked(agent, name, connect):
     file = agent.cwd / "a.txt"
     agent.model.scripts["write"] = [Step("Writing. ", (write(name, str(file)),)), DONE]
-    chat = await connect(agent)
+    chat = await connect(agent, in_place=True)
     assert_asks(await chat.say("do:write"), "a.txt")
     assert not file.exists()
     card = (await chat.say("yes")).cards[0]

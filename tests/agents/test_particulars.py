@@ -71,7 +71,7 @@ async def test_a_killed_agent_comes_back_and_repeats_nothing(agent, connect):
     await chat.say("alpha do:weather")
     async with chat.open("bravo do:slow") as live:
         await until(lambda: "wait" in agent.ran, 120)
-        (process,) = [p for p in psutil.Process().children() if p.cwd() == str(agent.cwd)]
+        (process,) = [p for p in psutil.Process().children() if p.name() == "bwrap"]
         children = process.children(recursive=True)
         assert children
         process.kill()

@@ -14,6 +14,7 @@ SCRIPTED = [sys.executable, str(Path(__file__).with_name("scripted_agent.py"))]
 @pytest.fixture
 def agent(launch, tmp_path):
     """Starts a proxy with the scripted ACP agent, and gives a chat with it."""
+    (tmp_path / ".gitignore").write_text("*")  # so that the agent's log is no change
 
     async def start(*modes, upstream=None, environ=None, **settings):
         own = {"url": "", "api": "acp", "command": [*SCRIPTED, *modes], "cwd": str(tmp_path)}

@@ -18,6 +18,13 @@ LOG = Path(os.environ.get("RECEIVED", "received.jsonl"))
 OPTIONS = [
     {"optionId": f"id of {k}", "kind": k} for k in ("allow_always", "allow_once", "reject_once")
 ]
+CHOICES = {
+    "model": ["small", "big", "org/tiny:7b"],
+    "mode": ["build", "plan"],
+    "thought_level": ["low", "high"],
+}
+COMMANDS = [{"name": "compact", "description": "Shorten the <b>history"}]
+chosen = {category: values[0] for category, values in CHOICES.items()}
 writing, responses, turns = threading.Lock(), {}, {}
 
 
@@ -39,6 +46,7 @@ class Turn:
     def play(self, request_id, text):
         if text.startswith("You were restarted"):
             text = os.environ.get("ON_RESTART", "")
+        text = "[]" if text.startswith("/") else text
         for step in json.loads(text) if text.startswith("[") else [{"say": "OK"}]:
             for name, value in step.items():
                 getattr(self, name)(value)
@@ -70,6 +78,16 @@ class Turn:
     def say_environment(self, _):
         Path("environment.json").write_text(json.dumps(dict(os.environ)))
         self.say(os.environ.get("MODEL_API_KEY", ""))
+
+    def say_choices(self, _):
+        self.say(" ".join(chosen.values()))
+
+    def say_later(self, text):
+        def later():
+            self.say(text)
+            self.request({"method": "_said"})
+
+        threading.Timer(0.3, later).start()
 
     def flood(self, count):
         for _ in range(count):
@@ -108,7 +126,18 @@ def answer(method, params):
         }
     if method == "session/load":
         Turn(params["sessionId"]).say("Replayed history")
-    return {"sessionId": uuid.uuid4().hex} if method == "session/new" else {}
+    if method == "session/set_config_option":
+        chosen[params["configId"]] = params["value"]
+    session = {"sessionId": params.get("sessionId") or uuid.uuid4().hex}
+    if method in ("session/new", "session/load"):
+        update = {"sessionUpdate": "available_commands_update", "availableCommands": COMMANDS}
+        Turn(session["sessionId"]).update(update)
+    return {**session, "configOptions": [_option(name) for name in CHOICES if "chooses" in MODES]}
+
+
+def _option(name):
+    options = [{"value": value} for value in CHOICES[name]]
+    return {"id": name, "category": name, "currentValue": chosen[name], "options": options}
 
 
 if "chatty" in MODES:

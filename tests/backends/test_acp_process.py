@@ -36,8 +36,6 @@ def is_gone(pid):
 
 async def test_each_session_has_a_process_that_starts_on_demand(agent, received, tmp_path):
     chat = await agent()
-    models = await chat.proxy.http.get("/v1/models", headers=chat.headers)
-    assert [model["id"] for model in models.json()["data"]] == ["test"]
     assert not (tmp_path / "received.jsonl").exists()
     chats = [chat.another() for _ in range(5)]
     replies = await asyncio.gather(*(c.say(script({"say": str(n)})) for n, c in enumerate(chats)))

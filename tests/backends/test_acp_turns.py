@@ -113,17 +113,11 @@ async def test_thoughts_plans_diffs_and_images(agent):
     assert (reply.finishes, reply.frames[-1]["usage"]["total_tokens"]) == (["length"], 7)
 
 
-@pytest.mark.parametrize(
-    ("url", "says"),
-    [
-        ("data:image/png;base64,AAAA", "takes no images"),
-        ("file:///etc/hosts", "base64 data or an http"),
-    ],
-)
-async def test_an_attachment_that_cannot_go_in_is_refused(agent, url, says):
+@pytest.mark.parametrize("url", ["data:image/png;base64,A", "file:///etc/hosts"])
+async def test_an_attachment_that_cannot_go_in_is_refused(agent, url):
     chat, image = await agent(), [{"type": "image_url", "image_url": {"url": url}}]
     response = await chat.post(image)
-    assert (response.status_code, says in response.text) == (400, True)
+    assert (response.status_code, "base64 data or an http" in response.text) == (400, True)
     chat.messages.append(user(image))
     assert (await chat.say("Never mind")).text == "OK"
 

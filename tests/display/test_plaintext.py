@@ -44,7 +44,7 @@ LINK = {"name": "changes.patch", "media_type": "text/x-diff", "url": "https://ex
 )
 def test_subjects(name, arguments, said):
     styles = {"deploy": ToolStyle(summary="Deploying {service}")}
-    assert subject(name, arguments, None, styles) == said
+    assert subject(name, arguments, styles) == said
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_arguments_of_any_shape_are_shown_and_left_as_they_are(arguments):
     before = json.dumps(arguments)
     call_block(arguments)
     result_text(arguments, "[")
-    assert "\n" not in subject("edit", arguments, None, {})
+    assert "\n" not in subject("edit", arguments, {})
     assert json.dumps(arguments) == before
 
 
@@ -124,9 +124,12 @@ async def test_markdown_shows_a_diff_and_the_backend_gets_the_real_call(launch, 
             assert (json.loads(arguments), result["content"]) == (EDIT, "\x1b[32mEdited.\x1b[0m")
 
 
+CHANGED = {"total": "2 files, +2 -1", "files": "a.py (+1 -1)\nb.py (new, +1 -0)"}
+
+
 def test_the_changes_card_has_counts_a_coloured_diff_and_links():
-    changes = call("1", "changes", "success", result=PATCH, attachments=[LINK])
-    ending = f"```diff\n{PATCH.rstrip()}\n```\n\nAttached: [changes.patch]({LINK['url']})\n\n"
+    changes = call("1", "changes", "success", args=CHANGED, result=PATCH, attachments=[LINK])
+    ending = f"```diff\n{PATCH.rstrip()}\n```\n\n[changes.patch]({LINK['url']})\n\n"
     shown, _, note = items(pure.scan([changes], view="openwebui"))
     assert (shown["name"], note["content"][0]["text"]) == ("changes: 2 files, +2 -1", ending)
     text = pure.scan([changes], view="markdown").text
@@ -141,8 +144,8 @@ def test_the_messages_view_names_the_files_of_a_result():
 def test_a_long_diff_is_whole_in_its_card_and_cut_below_it():
     patch = PATCH + "+line\n" * 10_000
     *_, output, note = items(
-        pure.scan([call("1", "changes", "success", result=patch)], view="openwebui")
+        pure.scan([call("1", "changes", "success", args=CHANGED, result=patch)], view="openwebui")
     )
     text = note["content"][0]["text"]
     assert output["output"][0]["text"] == patch
-    assert text.endswith(f"The card above has {10_000 - text.count('+line'):,} more lines.\n\n")
+    assert f"The card above has {10_000 - text.count('+line'):,} more lines.\n\n" in text

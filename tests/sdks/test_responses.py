@@ -311,8 +311,8 @@ STRAY = {"type": "mcp_approval_response", "approval_request_id": f"mcpr_tc_{'0' 
         ({"input": [{**STRAY, "approve": True}]}, "not in `input`"),
         ({"input": [assistant("A"), {"id": "msg_1"}]}, "`item_reference`"),
         ({"tools": [{"type": "web_search"}]}, "`web_search`"),
-        ({"previous_response_id": "resp_1"}, "`previous_response_id`"),
-        ({"background": True}, "`background`"),
+        ({"previous_response_id": "resp_1"}, "'resp_1' not found"),
+        ({"background": True, "store": False}, "`background`"),
     ],
 )
 async def test_what_cannot_be_served_is_refused_by_name(proxy, backend, body, says):

@@ -52,7 +52,8 @@ async def test_filters_all_have_to_hold(proxy, backend):
         found = (await get(proxy, "conversations", **query))["data"]
         assert " ".join(c["id"] for c in found) == conversations, query
     assert len((await get(proxy, "cards", conversation="one"))["data"]) == 2
-    assert await get(proxy, "names") == {"tool": ["Bash", "Read"], "model": ["big", "small"]}
+    names = await get(proxy, "names")
+    assert (names["tool"], names["model"]) == (["Bash", "Read"], ["big", "small"])
 
 
 async def test_pages_give_each_card_once(proxy):

@@ -85,7 +85,7 @@ async def test_the_list_of_refusals_is_bounded(proxy):
         await proxy.http.get(f"/{number}/{'x' * 2000}")
     listed = (await get(proxy, "refusals"))["data"]
     assert [one["path"].split("/")[1] for one in listed] == [str(n) for n in range(119, 19, -1)]
-    assert {len(one["path"]) for one in listed} == {500}
+    assert {len(one["path"]) for one in listed} == {200}
 
 
 async def test_live_output_is_as_a_terminal_would_leave_it(proxy, backend):

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 import aiohttp
 
 from toolcards.backends.acp.backend import AgentBackend
+from toolcards.backends.acp.originals import Originals
 from toolcards.backends.acp.processes import Processes
 from toolcards.backends.backend import Backend, Listing
 from toolcards.backends.http import HttpBackend
@@ -44,15 +45,15 @@ def new_backend(
 
 class Backends:
     def __init__(self, config: Config, keys: Keys, client: aiohttp.ClientSession) -> None:
-        served = {
-            u.name: new_backend(u, config, keys, client) for u in config.upstreams if not u.command
-        }
-        processes = Processes(config.limits)
+        self.processes = Processes(config.limits)
+        shared = self.processes, Originals(config, keys, client)
+        served = [
+            None if u.command else new_backend(u, config, keys, client) for u in config.upstreams
+        ]
+        named = {backend.settings.name: backend for backend in served if backend}
         self.all: list[Backend] = [
-            AgentBackend(u, APIS[u.api], config, keys, processes, served.get(u.model_upstream))
-            if u.command
-            else served[u.name]
-            for u in config.upstreams
+            own or AgentBackend(u, APIS[u.api], config, keys, *shared, named.get(u.model_upstream))
+            for u, own in zip(config.upstreams, served, strict=True)
         ]
         self._open = [backend for backend in self.all if not backend.settings.models]
         self._discovered: dict[str, Backend] = {}
@@ -70,7 +71,9 @@ class Backends:
         for backend in self.all:
             if any(fnmatchcase(model, pattern) for pattern in backend.settings.models):
                 return backend
-        return None
+        # A model that another upstream lists, such as qwen:7b, is no mode of an agent.
+        agents = (one for one in self.all if one.settings.choice_in(model) is not None)
+        return None if model in self._discovered else next(agents, None)
 
     async def choose(self, model: str, caller: Caller) -> Backend:
         """The first whose `models` match, else the first that lists it, else the first open one."""
@@ -123,7 +126,7 @@ class Backends:
         self._learn(dict(zip(self.all, listings, strict=True)))
         merged: dict[str, Json] = {}
         for backend, listing in zip(self.all, listings, strict=True):
-            named = [{"id": m} for m in backend.settings.models if not set(m) & set("*?[")]
+            named = [{"id": name} for name in backend.settings.model_names]
             for model in (*(listing.models or ()), *named):
                 name = string(model, "id")
                 owner = self._claimed(name) or (None if backend.settings.models else backend)

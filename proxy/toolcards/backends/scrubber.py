@@ -34,10 +34,10 @@ class Scrubber:
         return _without(self._in_replies, said)
 
     def headers(self, headers: Mapping[str, str]) -> dict[str, str]:
-        return {
-            name: self.reply(value.encode(errors="surrogatepass")).decode(errors="surrogatepass")
-            for name, value in headers.items()
-        }
+        return {name: self.text(value) for name, value in headers.items()}
+
+    def text(self, said: str) -> str:
+        return self.reply(said.encode(errors="surrogatepass")).decode(errors="surrogatepass")
 
     def stream(self, line_bytes: int) -> "StreamScrubber":
         """For a body that comes in pieces. A frame's line is gathered up to `line_bytes`."""

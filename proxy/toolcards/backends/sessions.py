@@ -51,6 +51,7 @@ class SessionChooser:
         self._parent_handle = parent_handle
         self._is_answer = bool(request.messages and read_answer(request.messages[-1]))
         self._keeps_cut_turns = backend.api.keeps_cut_turns
+        self._changes_model = backend.api.has_workspace
         self._last = last if last and self._can_go_on_from(last) else None
         self._keeps_state = upstream.sessions
         has_history = bool(reply.lineage or reply.parent)
@@ -107,7 +108,8 @@ class SessionChooser:
     def _can_go_on_from(self, last: Turn) -> bool:
         was_cut = last.state in ("error", "interrupted")
         is_whole = last.state == "done" or (was_cut and self._keeps_cut_turns)
-        return is_whole and last.is_from(self._reply.upstream, self._reply.model)
+        model = last.model if self._changes_model else self._reply.model
+        return is_whole and last.is_from(self._reply.upstream, model)
 
     def _claim(self, connection: sa.Connection) -> Session:
         last, parent = self._last, self._parent_handle

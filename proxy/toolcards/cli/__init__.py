@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from toolcards.cli import cards, connect, demo, doctor, replay, serve, token
+from toolcards.cli import cards, changes, connect, demo, doctor, replay, serve, token, usage
 from toolcards.config.model import ConfigError
 from toolcards.store.database import StoreError
 
@@ -16,6 +16,8 @@ app.command()(serve.serve)
 app.command(context_settings=token.ANY_FLAGS)(token.token)
 app.add_typer(connect.app, name="connect")
 app.command()(cards.cards)
+app.command()(usage.usage)
+app.command()(changes.changes)
 app.command()(cards.prune)
 app.command()(replay.replay)
 app.command()(doctor.doctor)

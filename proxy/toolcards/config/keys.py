@@ -10,6 +10,7 @@ from toolcards.config.outbound import outbound_proxy
 from toolcards.protocols.upstream import Upstream
 
 USER_SECRET = "TOOLCARDS_USER_JWT_SECRET"
+OPENWEBUI_KEY = "TOOLCARDS_OPENWEBUI_KEY"
 _SECRET_PARAMETER = re.compile(r"key|token|secret|sig|code|password", re.IGNORECASE)
 _PASSWORD = re.compile(r"://[^/:]*:([^@]+)@")
 
@@ -22,6 +23,8 @@ class Keys:
     viewer_is_open: bool = False
     # What chat clients sign their users' tokens with.
     user_secret: str = ""
+    # An admin's key of Open WebUI, with which attached files are fetched.
+    openwebui: str = ""
     # By upstream name.
     upstreams: Mapping[str, str] = field(default_factory=dict)
     # The URL of each upstream's outbound proxy, and of user_jwks_url's. It may hold a password.
@@ -33,7 +36,13 @@ class Keys:
     @property
     def secrets(self) -> list[str]:
         """All that must reach no client, log or store."""
-        held = self.admin, self.user_secret, *self.upstreams.values(), *self.passwords
+        held = (
+            self.admin,
+            self.user_secret,
+            self.openwebui,
+            *self.upstreams.values(),
+            *self.passwords,
+        )
         return [secret for secret in (*self.clients, *held) if secret]
 
 
@@ -51,6 +60,7 @@ def read_keys(config: Config, environ: Mapping[str, str], *, serving: bool = Tru
         clients=tuple(listed.replace(",", " ").split()),
         admin=read_admin_token(config, environ),
         user_secret=_read(environ, USER_SECRET),
+        openwebui=_read(environ, OPENWEBUI_KEY, "openwebui.url" if config.openwebui.url else ""),
         upstreams={
             one.name: _read(environ, one.key_env, f"key_env of the upstream {one.name}")
             for one in config.upstreams
@@ -63,7 +73,7 @@ def read_keys(config: Config, environ: Mapping[str, str], *, serving: bool = Tru
     agent = next((upstream for upstream in config.upstreams if upstream.command), None)
     if agent and serving and not keys.clients:
         raise ConfigError(
-            f"Whoever can chat has the shell of the agent {agent.name}, so clients need a key, on "
+            f"The agent {agent.name} runs commands for whoever chats, so clients need a key, on "
             f"any address. Make one, and give it to your chat client: export "
             f"{config.client_keys_env}=$(openssl rand -hex 24)"
         )

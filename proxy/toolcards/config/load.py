@@ -30,7 +30,7 @@ from toolcards.protocols.upstream import Upstream
 
 _TOP = fields_of(SETTINGS)
 _UPSTREAM = fields_of(inspect.type_info(Upstream))
-_SECTIONS = ("limits", "librechat")
+_SECTIONS = ("limits", "librechat", "openwebui")
 _OF_AGENT = ("cwd", "in_place", "sandbox")
 _UPSTREAM_KEY = "TOOLCARDS_UPSTREAM_KEY"
 

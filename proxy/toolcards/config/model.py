@@ -9,6 +9,7 @@ from toolcards.display import ToolStyle
 from toolcards.model.limits import Limits
 from toolcards.protocols.upstream import Upstream
 
+_ADDRESS = r"^(https?://[^/\s?#]+[^\s?#]*)?$"
 ViewName = Literal["cards", "librechat", "openwebui", "openwebui-legacy", "markdown", "tags"]
 
 
@@ -20,9 +21,14 @@ class LibreChat(Struct, frozen=True, forbid_unknown_fields=True):
     tools: tuple[str, ...] = ()
 
 
+class OpenWebUi(Struct, frozen=True, forbid_unknown_fields=True):
+    url: Annotated[str, Meta(pattern=_ADDRESS)] = ""
+
+
 class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8790
+    public_url: Annotated[str, Meta(pattern=_ADDRESS)] = ""
     workers: Annotated[int, Meta(ge=1, le=256)] = 1
     view: ViewName = "cards"
     default_model: str = ""
@@ -45,6 +51,7 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     limits: Limits = Limits()
     tools: dict[str, ToolStyle] = field(default_factory=dict)
     librechat: LibreChat = LibreChat()
+    openwebui: OpenWebUi = OpenWebUi()
 
 
 def is_loopback(host: str) -> bool:

@@ -8,7 +8,7 @@ from toolcards.display.calls import list_details, summarise_call
 from toolcards.display.catalogue import find_tool
 from toolcards.display.failure import explain_failure, reports_failure
 from toolcards.display.model import Category, Display, ResultKind, ToolStyle
-from toolcards.display.patches import changed_files, total
+from toolcards.display.patches import changes_total
 from toolcards.display.previews import preview
 from toolcards.display.results import classify_result
 from toolcards.display.text import one_line
@@ -36,8 +36,8 @@ def describe(
     styles: Mapping[str, ToolStyle] = _NO_STYLES,
 ) -> Display:
     """Describe a call. The result kind is `error` exactly when `failed`, whatever the text says."""
-    if not failed and (files := changed_files(name, result)):
-        return Display("file", "Changed files", (), "file_operation", total(files))
+    if not failed and (total := changes_total(name, input)):
+        return Display("file", "Changed files", (), "file_operation", one_line(total))
     tool = find_tool(name)
     style = styles.get(name, _NO_STYLE)
     kind: ResultKind | None = None

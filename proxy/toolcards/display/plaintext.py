@@ -12,7 +12,7 @@ from toolcards import jsontext
 from toolcards.display.catalogue import PATH_KEYS, find_tool
 from toolcards.display.diffs import EDIT_KEYS, diff
 from toolcards.display.model import ToolStyle
-from toolcards.display.patches import changed_files, total
+from toolcards.display.patches import changes_total
 from toolcards.display.templates import argument, fill, placeholders
 from toolcards.display.text import WINDOW, as_text, clip, counted, one_line, uncoloured
 from toolcards.jsontext import Json, loads, objects
@@ -39,15 +39,11 @@ class Block(NamedTuple):
     text: str
 
 
-def subject(
-    name: str, input: Mapping[str, Any], result: str | None, styles: Mapping[str, ToolStyle]
-) -> str:
+def subject(name: str, input: Mapping[str, Any], styles: Mapping[str, ToolStyle]) -> str:
     """What a call acted on, to follow its name: the command, the file or the query."""
     style = styles.get(name)
-    if files := changed_files(name, result):
-        said = total(files)
-    else:
-        said = (style and fill(style.summary, input)) or _subject(name, input)
+    said = changes_total(name, input) or (style and fill(style.summary, input))
+    said = said or _subject(name, input)
     return one_line(said, _LONGEST_SUBJECT)
 
 

@@ -13,6 +13,7 @@ from toolcards.jsontext import Json, canonical
 from toolcards.model.cards import Card
 
 _LINEAGE_KEPT = 100
+_LONGEST_USER = 256
 
 
 class KeptBlock(Struct, frozen=True):
@@ -101,6 +102,11 @@ def hash_of(*parts: str) -> str:
 def tenant_of(keys: Iterable[str], user: str) -> str:
     """Who a reply belongs to. Every key counts, since any may be a placeholder that all share."""
     return hash_of("scope", "\n".join(sorted(set(keys))), user)
+
+
+def user_of(tenant: str, user_id: str) -> str:
+    """Whose usage a reply counts as. A client that names no user is one user for each key."""
+    return user_id[:_LONGEST_USER] or f"key:{tenant[:8]}"
 
 
 def text_hash(text: str) -> str:

@@ -11,6 +11,7 @@ from msgspec import structs
 
 from toolcards import markup
 from toolcards.display import reports_failure
+from toolcards.display.patches import changes_total
 from toolcards.history import memory
 from toolcards.history.anchors import move_anchors, weave
 from toolcards.history.locate import Seen
@@ -60,6 +61,12 @@ class Recaller:
         self._log = log
 
     def recall(self, seen: Seen) -> Answer:
+        answer = self._recall(seen)
+        if any(map(_is_proxys_own, answer.parts)):
+            return replace(answer, parts=[p for p in answer.parts if not _is_proxys_own(p)])
+        return answer
+
+    def _recall(self, seen: Seen) -> Answer:
         answer, stored = joined([reply.answer for reply in seen.replies]), seen.turn
         if not stored:
             return replace(answer, parts=self._as_sent(answer, scan=True))
@@ -173,6 +180,13 @@ class Recaller:
         return self._rules.mode == "inline" and found == [
             markup.write_inline(card, card.index + 1, self._rules.dialects) for card in cards
         ]
+
+
+def _is_proxys_own(part: Part) -> bool:
+    """The backend made no such call, so no history has it."""
+    if not (isinstance(part, Call) and part.runner == "backend"):
+        return False
+    return bool(changes_total(part.name, part.input))
 
 
 def _is_reworded(seen: Seen, stored: Turn) -> bool:

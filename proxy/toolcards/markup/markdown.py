@@ -7,7 +7,7 @@ An edit or a list stands in a fence of another language before the call, and is 
 import re
 
 from toolcards.display import Display
-from toolcards.display.patches import CHANGES, changed_files
+from toolcards.display.patches import CHANGES, changes_total
 from toolcards.display.plaintext import call_block, result_text
 from toolcards.markup.arguments import read_arguments
 from toolcards.markup.cursor import END, Cursor, NotMarkupError, Reading
@@ -52,7 +52,7 @@ def write_ending(card: Card, display: Display) -> str:
     summary = None if unknown or card.state == "interrupted" else display.result_summary
     if summary and summary != output.strip():
         heading += f" · {plain(summary)}"
-    language = "diff" if changed_files(card.name, card.result) else "text"
+    language = "diff" if changes_total(card.name, card.input) else "text"
     return f"{heading}\n\n{fenced_block(output, language) if output else ''}"
 
 

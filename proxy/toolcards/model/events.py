@@ -157,6 +157,7 @@ class Usage(Struct, frozen=True, kw_only=True):
             input_tokens=public.get("prompt_tokens"),
             output_tokens=public.get("completion_tokens"),
             cached_tokens=member(public, "prompt_tokens_details").get("cached_tokens"),
+            complete=public.get("complete") is not False,
         )
 
     def plus(self, other: "Usage | None") -> "Usage":
@@ -169,8 +170,11 @@ class Usage(Struct, frozen=True, kw_only=True):
             complete=self.complete and other.complete,
         )
 
+    def stored(self) -> Json:
+        return self.public() if self.complete else {**self.public(), "complete": False}
+
     def public(self) -> Json:
-        """The counts as they are stored and exported."""
+        """The counts as chat completions have them."""
         if self.original is not None:
             return self.original
         prompt, completion = self.input_tokens or 0, self.output_tokens or 0

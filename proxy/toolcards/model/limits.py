@@ -20,6 +20,8 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     store_queue: Count = 10_000
     store_queue_bytes: Count = 128 * MIB
     agent_processes: Count = 8
+    user_turns: Annotated[int, Meta(ge=0)] = 0
+    user_tokens_per_day: Annotated[int, Meta(ge=0)] = 0
     workspace_bytes: Count = 2048 * MIB
     idle_seconds: Seconds = 75.0
     header_seconds: Seconds = 60.0

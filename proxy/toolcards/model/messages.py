@@ -4,6 +4,7 @@
 upstream that speaks the client's protocol.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -40,6 +41,8 @@ class Change(NamedTuple):
 class Text:
     text: str
     extra: Json = field(default_factory=dict)
+    # The attached file whose text this is.
+    file: "Attachment | None" = field(default=None, compare=False)
 
 
 @dataclass
@@ -156,6 +159,8 @@ class Message:
     original: Json | None = None
     # What the user wrote, if their client has added text of its own.
     written: str | None = field(default=None, compare=False)
+    # Attached files that the client keeps, and names only by `file_id`.
+    kept_files: Sequence[Attachment] = field(default=(), compare=False)
 
     @classmethod
     def from_user(cls, text: str) -> "Message":

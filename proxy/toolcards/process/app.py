@@ -3,8 +3,10 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from toolcards.clients.ai_sdk import AiSdkRoute
 from toolcards.clients.librechat.route import open_librechat
 from toolcards.clients.registry import VIEWS
+from toolcards.clients.responses import ResponsesRoute
 from toolcards.config.keys import Keys
 from toolcards.config.model import Config
 from toolcards.server.app import App
@@ -21,5 +23,6 @@ async def open_app(config: Config, keys: Keys) -> AsyncIterator[App]:
         open_librechat(services) as (librechat, relay),
     ):
         routes = {name: ChatRoute(services, view) for name, view in VIEWS.items()}
-        routes[librechat.view.name] = librechat
+        own = librechat, ResponsesRoute(services), AiSdkRoute(services)
+        routes.update((route.view.name, route) for route in own)
         yield App(services, Guard(config, keys), routes, {"/mcp": relay}, viewer_app(services))

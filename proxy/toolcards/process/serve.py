@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import Any, cast
 
 import uvicorn
+from msgspec.structs import replace
 from sse_starlette.sse import AppStatus
 from starlette.types import ASGIApp
 
@@ -166,6 +167,7 @@ async def serve(
     # By itself sse-starlette would end the relay's waiting calls as soon as the drain began.
     AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
     AppStatus.should_exit = False
+    config = replace(config, public_url=config.public_url.rstrip("/") or address_of(listener))
     async with open_app(config, keys) as app:
         server, streams = Server(app.asgi(), _fit_to_system(app.services)), app.services.slots
         serving = asyncio.create_task(server.serve([listener]))

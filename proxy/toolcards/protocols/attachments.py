@@ -20,6 +20,12 @@ def split_data_url(url: str) -> tuple[str, str] | None:
     return (match[1], url[match.end() :]) if match else None
 
 
+def data_of(url: str) -> bytes:
+    """The bytes of a data URL. Raises ValueError."""
+    head, _, data = url.partition(",")
+    return b64decode(data) if head.endswith(";base64") else unquote_to_bytes(data)
+
+
 def attachment(url: str, media_type: str, name: str, where: str) -> Attachment | Text:
     """What an app attached. Model APIs refuse a file of text, and take its text."""
     media_type = media_type.partition(";")[0].lower()
@@ -38,7 +44,7 @@ def attachment(url: str, media_type: str, name: str, where: str) -> Attachment |
     if family != "text" and media_type != "application/json":
         return as_file
     try:
-        text = (b64decode(data) if encoded else unquote_to_bytes(data)).decode(errors="replace")
+        text = data_of(url).decode(errors="replace")
     except ValueError:
         raise bad_request(f"`{where}` is not a valid data URL.") from None
-    return Text(f"{name}:\n{text}" if name else text)
+    return Text(f"{name}:\n{text}" if name else text, file=as_file)

@@ -4,8 +4,8 @@ import re
 
 from toolcards.jsontext import Json, as_text, loads, objects, string
 
-# Together with a lead, these fit in the 2,000 characters that the store keeps of an error.
 _HEAD_CHARS, _TAIL_CHARS = 700, 1100
+_LONGEST = 2000
 _WORD = re.compile(r'[^\s"]*')
 
 
@@ -18,7 +18,7 @@ def shortened(text: str) -> str:
 
     No word is cut, since half of a key would escape the scrubber.
     """
-    if len(text) <= _HEAD_CHARS + _TAIL_CHARS:
+    if len(text) <= _LONGEST:
         return text
     head = _WORD.sub("", text[:_HEAD_CHARS][::-1], count=1)[::-1]
     tail = _WORD.sub("", text[-_TAIL_CHARS:], count=1)

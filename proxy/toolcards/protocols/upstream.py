@@ -46,3 +46,16 @@ class Upstream(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def rules_for(self, model: str) -> frozenset[ModelRule]:
         return rules_of(model) if self.model_rules is None else frozenset(self.model_rules)
+
+    @property
+    def model_names(self) -> list[str]:
+        """Those of `models` that are no patterns."""
+        return [model for model in self.models if not set(model) & set("*?[")]
+
+    def choice_in(self, model: str) -> str | None:
+        """For a coding agent, what follows its name in `NAME/MODEL:MODE`. None for another name."""
+        names = [*self.model_names, self.name] if self.command else []
+        if model in names:
+            return ""
+        fitting = (name for name in names if model.startswith((f"{name}/", f"{name}:")))
+        return next((model.removeprefix(name) for name in fitting), None)

@@ -19,10 +19,11 @@ from toolcards.runs.log import Subscriber
 from toolcards.runs.recording import Paused
 from toolcards.runs.routed import RoutedRequest, work_on
 from toolcards.runs.run import Run
-from toolcards.runs.runs import Asker, Runs, store_unavailable
+from toolcards.runs.runs import Asker, Runs
 from toolcards.runs.slots import Slot
 from toolcards.store import approvals, reads
 from toolcards.store.database import StoreError
+from toolcards.store.store import store_unavailable
 
 _DELETED = "The turn that asked has been deleted. Nothing was run."
 _NEEDS_USER = (
@@ -51,6 +52,7 @@ async def answer(
     turn, counted = outcome
     late = [card for card in turn.cards if card.id in place.answers and not counted]
     notices = [catch_up.too_late(card, turn) for card in late]
+    reader.follows(turn.id)
     runs.spawn(_show(runs, turn, since, notices, request.message_id, slot, reader))
     return None
 
@@ -58,6 +60,7 @@ async def answer(
 def ask_again(
     runs: Runs, turn: Turn, since: Showing, request: Request, slot: Slot, reader: Subscriber
 ) -> None:
+    reader.follows(turn.id)
     runs.spawn(_show(runs, turn, since, (), request.message_id, slot, reader))
 
 

@@ -20,11 +20,12 @@ from toolcards.runs.pipeline import Pipeline
 from toolcards.runs.recording import Paused, Recording, mint_card_id
 from toolcards.runs.routed import RoutedRequest, work_on
 from toolcards.runs.run import Run, RunSpec
-from toolcards.runs.runs import Runs, store_unavailable
+from toolcards.runs.runs import Runs
 from toolcards.runs.slots import Slot
 from toolcards.store import sessions
 from toolcards.store.database import StoreError
 from toolcards.store.rows import ReplyRow
+from toolcards.store.store import store_unavailable
 
 
 async def launch(

@@ -8,6 +8,9 @@ from toolcards.model.events import End, Event
 class Subscriber:
     """Reads a run as it goes. As it stands, it takes everything and never holds the run up."""
 
+    def follows(self, turn_id: str) -> None:
+        """The events will be of this turn."""
+
     def accepted(self, headers: Mapping[str, str]) -> None:
         """The backend has taken the turn. `headers` are those that a client should get."""
 

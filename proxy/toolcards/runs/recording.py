@@ -32,10 +32,11 @@ from toolcards.model.events import (
     Usage,
 )
 from toolcards.model.session import Session
+from toolcards.protocols.causes import shortened
 from toolcards.runs import catch_up
 from toolcards.runs.notes import Notes
 from toolcards.runs.pipeline import Pipeline
-from toolcards.store import approvals
+from toolcards.store import approvals, writes
 from toolcards.store.database import StoreError
 from toolcards.store.rows import CardRow, ReplyRow, ReplyState
 from toolcards.store.store import Store
@@ -43,7 +44,6 @@ from toolcards.telemetry.metrics import Metrics
 
 Shown = Callable[[int, str], str | None]
 
-_ERROR_KEPT = 2000
 _PROGRESS_STORED_SECONDS = 2.0
 _LARGE_CHARS = 1024 * 1024
 _CHARS_PER_CARD = 1000
@@ -83,6 +83,9 @@ class Recording:
             {row.card.id: row for row in paused.cards} if paused else {}
         )
         self.last_byte_at: float | None = None
+        self.only_keeps_alive = False
+        self._batches, self._progress = 0, (0, 0)
+        self._is_stored = bool(paused)
         self._store = store
         self._metrics = metrics
         self._approval_seconds = approval_seconds
@@ -133,7 +136,17 @@ class Recording:
         self._decided = call_ids
 
     def heard(self) -> None:
-        self.last_byte_at = time.time()
+        """The upstream has sent bytes, which may only be keeping its connection open."""
+        progress = self._batches, len(self.pipeline.ledger.pieces)
+        self.only_keeps_alive = progress == self._progress
+        if not self.only_keeps_alive:
+            self._progress, self.last_byte_at = progress, time.time()
+
+    def keep(self) -> None:
+        """Store it although it has no card yet, so that other replicas can show and stop it."""
+        if not (self._is_stored or self.is_task):
+            self._is_stored = True
+            self._store.queue.save(self.reply.id, self.so_far, (), ended=False)
 
     async def grants(self) -> list[Card]:
         """None count while the store cannot say that they still hold."""
@@ -145,6 +158,7 @@ class Recording:
     def add(self, events: Sequence[Event]) -> None:
         """Note the events that the pipeline does not keep, and queue the cards for the store."""
         changed: defaultdict[int, list[CardRow]] = defaultdict(list)
+        self._batches += any(type(event) is not StreamOpened for event in events)
         for event in events:
             match event:
                 case Original() | TextDelta() | NeverRan() | Suspended():
@@ -156,7 +170,7 @@ class Recording:
                     if type(event) is CardUpdate or self._progress_is_due():
                         changed[event.choice].append(row)
                 case Usage():
-                    self.reply.usage = event.plus(self._earlier_usage).public()
+                    self.reply.usage = event.plus(self._earlier_usage).stored()
                 case SessionUpdate():
                     self.reply.handle = event.handle
                     if not self.is_task:  # a turn that is killed is to keep its workspace
@@ -166,16 +180,19 @@ class Recording:
             if not (self.reply.first_byte_at or type(event) is StreamOpened):
                 self.reply.first_byte_at = time.time()
         for choice, rows in changed.items():
-            so_far = partial(self.so_far, choice)
+            self._is_stored, so_far = True, partial(self.so_far, choice)
             self._store.queue.save(self._reply_id(choice), so_far, rows, ended=False)
 
     async def finish(self, end: End, shown: Shown, taken: bool) -> None:
         """Store the whole turn and wait for its commit. `taken` says that the backend had it."""
+        self._is_stored = True
         if self._paused and not taken:
             self._store.give_back(self.reply.id)
         else:
             if not taken:
                 self.reply.leave_session()
+            elif end.failure and self.reply.usage:
+                self.reply.usage = {**self.reply.usage, "complete": False}
             await self._save_all(end, shown)
         await self._store.queue.flush()
         outcome = end.failure.code if end.failure else "done"
@@ -188,7 +205,9 @@ class Recording:
         reply.ended_at = now = time.time()
         reply.last_byte_at = (self.last_byte_at or reply.started_at) if end.failure else now
         reply.finish_reason, reply.owner = end.reason, None
-        reply.error = end.failure.message[:_ERROR_KEPT] if end.failure else None
+        reply.error = shortened(end.failure.message) if end.failure else None
+        if reply.error and self.only_keeps_alive:
+            reply.error += " By then the upstream was sending only keep-alive messages."
         reply.state, reply.asked, reply.setup, reply.deadline = _state(end), None, None, None
         if ledger.asked():
             decided = {c.tool_use_id: c.id for c in ledger.cards if c.tool_use_id in self._decided}
@@ -205,6 +224,8 @@ class Recording:
                 self._save(await asyncio.to_thread(self._finished, index, end, shown), index)
             elif cards or not self.is_task:
                 self._save(self._finished(index, end, shown), index)
+            elif not index:
+                self._store.queue.submit(partial(writes.count, rows=[reply], turns=0))
 
     def _count(self, cards: Sequence[Card]) -> None:
         """A call that is open at a pause is counted by the run that ends it."""
@@ -236,6 +257,8 @@ class Recording:
             old.started_at if old else now,
             duration,
             decided_at,
+            self.reply.user,
+            self.reply.user_name,
         )
         return row
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from toolcards.backends.backend import Backend
+from toolcards.history.memory import user_of
 from toolcards.history.rebuild import History
 from toolcards.model.caller import Caller
 from toolcards.model.request import Request
@@ -49,6 +50,10 @@ class RoutedRequest:
     def reply_id(self) -> str:
         """The id of the turn that it starts, if it starts one."""
         return f"reply_{self.token}"
+
+    @property
+    def user(self) -> str:
+        return user_of(self.tenant, self.request.user)
 
     @property
     def is_local_task(self) -> bool:

@@ -114,7 +114,9 @@ class Run:
     def limit_time(self) -> None:
         if not (self._end or self._deadline):
             seconds = self._limits.finish_seconds
-            message = f"The client left, and the turn passed limits.finish_seconds ({seconds:g})."
+            message = (
+                f"With no client attached, the turn passed limits.finish_seconds ({seconds:g})."
+            )
             failure = Failure("client_left", message)
             self._deadline = asyncio.get_running_loop().call_later(seconds, self.cancel, failure)
 

@@ -12,32 +12,31 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from toolcards.backends.routing import Backends
+from toolcards.jsontext import Json
 from toolcards.model.caller import Caller
 from toolcards.model.cards import Decision
 from toolcards.model.events import Failure
 from toolcards.model.limits import Limits
-from toolcards.model.request import RequestError, Tool
+from toolcards.model.request import Tool
 from toolcards.runs.activity import Activity
 from toolcards.runs.log import Subscriber
+from toolcards.runs.quotas import Quotas
 from toolcards.runs.run import Run, RunSpec
-from toolcards.runs.slots import Slots
+from toolcards.runs.slots import Slot, Slots
 from toolcards.store import approvals, facts, reads, writes
 from toolcards.store.approvals import Decided
 from toolcards.store.database import StoreError
 from toolcards.store.rows import ReplyRow
-from toolcards.store.store import Store
+from toolcards.store.store import Store, store_unavailable
 from toolcards.telemetry.metrics import Metrics
 
 log = logging.getLogger("toolcards")
 
 _SWEEP_SECONDS = 2.0
 _STOP, _STOP_KEPT_SECONDS = "stop", 30.0
+_AGENTS = "agents"
+_UNSTORED_SECONDS = 1.0
 _MOST_ASKERS = 1000
-
-
-def store_unavailable() -> RequestError:
-    message = "The store is failing, so nothing was run and nothing has changed. Send it again."
-    return RequestError(503, "store_unavailable", message, {"retry-after": "1"})
 
 
 class Asker(NamedTuple):
@@ -55,6 +54,7 @@ class Runs:
         self.limits = limits
         self.slots = Slots(limits)
         self.activity = Activity()
+        self.quotas = Quotas(store, limits)
         # By the id of its turn. A run leaves only after the store has been given its end.
         self.live: dict[str, Run] = {}
         # For the admin's answer, by the id of a turn that asked here. Oldest first.
@@ -67,11 +67,12 @@ class Runs:
         self, spec: RunSpec, subscriber: Subscriber, hosted_tools: Sequence[Tool] = ()
     ) -> Run:
         run = Run(spec, self.limits)
+        subscriber.follows(spec.recording.reply.id)
         run.log.subscribe(subscriber)
         if not spec.recording.is_task:
             self.live[spec.recording.reply.id] = run
             self.activity.changed()
-        self.spawn(self._run(run, Asker(spec.caller, hosted_tools)))
+        self.spawn(self._run(run, spec.slot, Asker(spec.caller, hosted_tools)))
         return run
 
     def spawn(self, work: Coroutine[object, object, None]) -> None:
@@ -130,21 +131,38 @@ class Runs:
         else:
             await self.store.run(lambda c: facts.put(c, _STOP, turn_id, why, _STOP_KEPT_SECONDS))
 
+    async def agent_processes(self) -> list[Json]:
+        """Those of all replicas. Raises StoreError."""
+
+        def others(connection: sa.Connection) -> list[Json]:
+            replicas = facts.names(connection, _AGENTS) - {self.store.peers.me}
+            return [one for peer in replicas for one in facts.get(connection, _AGENTS, peer) or ()]
+
+        return [*self.backends.processes.listed(), *await self.store.browse(others)]
+
     async def sweep_continually(self) -> None:
         while True:
             await asyncio.sleep(min(_SWEEP_SECONDS, self.limits.approval_seconds))
             if not self.store.problem:
+                self.quotas.renew()
                 with suppress(StoreError):
                     await self._sweep()
 
     async def _sweep(self) -> None:
         """End the questions that have run out, and the turns that others have asked to stop."""
-        store = self.store
+        store, agents = self.store, self.backends.processes.listed()
+        for young in self.live.values():
+            if time.time() - young.recording.reply.started_at > _UNSTORED_SECONDS:
+                young.recording.keep()
 
         def look(connection: sa.Connection) -> tuple[list[ReplyRow], dict[str, str], list[str]]:
+            if agents:
+                facts.put(connection, _AGENTS, store.peers.me, agents, 2 * _SWEEP_SECONDS)
             mine = reads.owned_by(connection, store.peers.me)
             stops = facts.names(connection, _STOP).intersection(mine)
             whys = {turn_id: facts.get(connection, _STOP, turn_id) for turn_id in stops}
+            for turn_id, why in whys.items():  # the turn may run again, after an answer
+                facts.release(connection, _STOP, turn_id, why)
             return approvals.expire(connection), whys, mine
 
         expired, stops, mine = await store.run(look)
@@ -159,7 +177,7 @@ class Runs:
             store.queue.submit(close, orphans)
         await self._abandon(expired)
 
-    async def _run(self, run: Run, asker: Asker) -> None:
+    async def _run(self, run: Run, slot: Slot, asker: Asker) -> None:
         turn_id = run.recording.reply.id
         try:
             await run.run()
@@ -173,6 +191,7 @@ class Runs:
                 self.askers.popitem(last=False)
         elif run.recording.reply.state != "open":
             self.askers.pop(turn_id, None)
+        await self.quotas.release(slot)
         await run.close()
 
     async def _abandon(self, refused: Sequence[ReplyRow]) -> None:

@@ -66,6 +66,10 @@ class Slot:
         status = 499 if self.cancelled is CLIENT_LEFT else 503
         raise RequestError(status, self.cancelled.code, self.cancelled.message)
 
+    @property
+    def is_open(self) -> bool:
+        return self in self._slots.open
+
     def cancel(self, failure: Failure) -> None:
         if not self.cancelled:
             self.cancelled = failure

@@ -11,10 +11,10 @@ from toolcards.runs.launch import launch
 from toolcards.runs.log import Subscriber
 from toolcards.runs.routed import RoutedRequest, work_on
 from toolcards.runs.run import Run
-from toolcards.runs.runs import Runs, store_unavailable
+from toolcards.runs.runs import Runs
 from toolcards.runs.slots import Slot
 from toolcards.store import reads
-from toolcards.store.database import StoreError
+from toolcards.store.store import store_unavailable
 
 _ELSEWHERE = (
     "A request for approval can be answered only by the user who was asked, in that conversation "
@@ -26,10 +26,14 @@ async def take(runs: Runs, routed: RoutedRequest, slot: Slot, reader: Subscriber
     """Begin the reply for `reader`. Without a run, the proxy gives it. Raises RequestError."""
     request = routed.request
     rebuild = await rebuild_of(routed)
+    if not request.task:
+        await runs.quotas.admit(routed.user, routed.token, slot)
     while True:
         place, is_sure = await locate(runs, routed, rebuild)
         turn = None if request.task else place.turn
         is_here = bool(turn and request.conversation in ("", turn.conversation))
+        if not place.answers:  # a turn that has begun may finish
+            await runs.quotas.check_tokens(routed.user)
         if request.task:
             break
         if place.answers or place.stray_answer:
@@ -70,10 +74,8 @@ async def locate(runs: Runs, routed: RoutedRequest, rebuild: Rebuild) -> tuple[P
     path = []
     if previous := routed.request.previous:
         await runs.store.queue.flush()
-        try:
-            path = await runs.store.run(partial(reads.path, tenant=routed.tenant, last=previous))
-        except StoreError:
-            raise store_unavailable() from None
+        look = partial(reads.path, tenant=routed.tenant, last=previous)
+        path = await runs.store.run_or_refuse(look)
         if not path:
             message = f"There is no earlier reply {previous!r} for this key and user."
             raise RequestError(404, "previous_reply_not_found", message)

@@ -1,6 +1,7 @@
 """The ASGI application: which route a request takes, and what every request has in common."""
 
 import logging
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
@@ -20,6 +21,7 @@ from toolcards.telemetry.logs import log_request
 
 log = logging.getLogger("toolcards")
 
+_OF_OTHERS = re.compile(r"/api/(chat|generate|tags|show|version|embed|embeddings|models|v\d)(/|$)")
 _PROBES: dict[str, Callable[[Services, Http], Awaitable[None]]] = {
     "/healthz": health.healthz,
     "/readyz": health.readyz,
@@ -49,6 +51,8 @@ class App:
         for route in routes.values():
             paths = filter(None, (route.view.path, route.view.count_path))
             self._chats.update(dict.fromkeys(paths, route))
+        every = {**self._chats, **self._shared}.items()
+        self._parents = {f"{path}/": route for path, route in every if route.has_paths_below}
 
     def asgi(self) -> ASGIApp:
         if origins := self.services.config.allowed_origins:
@@ -74,10 +78,10 @@ class App:
             if chat and http.logged.get("outcome") == "upstream_unreachable":
                 message = f"No answer from the upstream {http.logged.get('upstream')}."
                 self._note_refusal(http, RequestError(502, "upstream_unreachable", message))
-            polled = path in _PROBES or (http.status < 400 and _is_viewers(path))
+            polled = path in _PROBES or (http.status < 400 and _is_viewers(http))
             if not polled:
                 elapsed = round((time.monotonic() - http.began) * 1000)
-                line = {"id": http.id, "method": scope["method"], "path": scope["path"][:200]}
+                line = {"id": http.id, "method": scope["method"], "path": _loggable(scope["path"])}
                 log_request({**line, "status": http.status, "ms": elapsed, **http.logged})
 
     async def _route(self, http: Http, path: str, chat: ChatRoute | None) -> None:
@@ -89,6 +93,8 @@ class App:
             if method != "POST":
                 raise RequestError(405, "wrong_method", "Use POST here.", {"allow": "POST"})
             await (chat.count_tokens(http) if path == chat.view.count_path else chat(http))
+        elif await self._serve_below(http, path):
+            pass
         elif path in _PROBES:
             await _PROBES[path](self.services, http)
         elif base := next(filter(path.startswith, self._bases), None):
@@ -108,7 +114,7 @@ class App:
         elif path in self._mounts:
             guard.check_key(http)
             await _hand_over(http, self._mounts[path])
-        elif _is_viewers(path):
+        elif _is_viewers(http):
             if path.startswith("/api/"):  # its pages hold no data
                 guard.check_admin(http)
             await _hand_over(http, self._viewer)
@@ -117,24 +123,39 @@ class App:
             message = f"There is no such route. A client's base URL ends in one of: {bases}."
             raise RequestError(404, "not_found", message)
 
+    async def _serve_below(self, http: Http, path: str) -> bool:
+        for own, route in self._parents.items():
+            if path.startswith(own):
+                await self._guard.check_user(http)
+                return await route.below(http, path[len(own) :], is_shared=own.startswith("/v1/"))
+        return False
+
     async def _refuse(self, http: Http, chat: ChatRoute | None, error: RequestError) -> None:
         http.logged["outcome"] = error.code
-        if error.status != 499 and not _is_viewers(http.scope["path"].rstrip("/")):
+        if error.status != 499 and not _is_viewers(http):
             self._note_refusal(http, error)
         if not http.status:
             write = partial(chat.view.error, error.status) if chat else error_body
             await http.respond_json(error.status, write(error.code, error.message), error.headers)
 
     def _note_refusal(self, http: Http, error: RequestError) -> None:
-        path, model = http.scope["path"], http.logged.get("model", "")
+        path, model = _loggable(http.scope["path"]), http.logged.get("model", "")
         from_viewer = http.headers.get("sec-fetch-site") == "same-origin"
         if path != "/favicon.ico" and not (from_viewer and http.scope["method"] == "GET"):
             activity = self.services.runs.activity
             activity.note_refusal(error.status, error.code, error.message, path, model)
 
 
-def _is_viewers(path: str) -> bool:
-    return not path or path.startswith(("/api/", "/static/"))
+def _is_viewers(http: Http) -> bool:
+    """A client with the wrong base URL, or of Ollama's API, is told where to go."""
+    path = http.scope["path"].rstrip("/")
+    if not path:
+        return http.scope["method"] in ("GET", "HEAD")
+    return path.startswith(("/api/", "/static/", "/links/")) and not _OF_OTHERS.match(path)
+
+
+def _loggable(path: str) -> str:
+    return "/links/" if path.lstrip("/").startswith("links/") else path[:200]
 
 
 async def _hand_over(http: Http, app: ASGIApp) -> None:

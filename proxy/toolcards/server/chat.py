@@ -26,6 +26,8 @@ from toolcards.server.services import Services
 class ChatRoute:
     """Serves one view. A client that needs I/O of its own around a turn has a subclass."""
 
+    has_paths_below = False
+
     def __init__(self, services: Services, view: View) -> None:
         self.services = services
         self.view = view
@@ -33,6 +35,10 @@ class ChatRoute:
     async def __call__(self, http: Http) -> None:
         # In two steps, so that nothing holds the request while its reply streams.
         await (await self._take_in(http))
+
+    async def below(self, http: Http, path: str, *, is_shared: bool) -> bool:
+        """Serve a path below its own, if it has that. An upstream may have a shared path too."""
+        return False
 
     async def count_tokens(self, http: Http) -> None:
         """The count of the history that the upstream would really be sent."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from hmac import compare_digest
+from urllib.parse import urlsplit
 
 from toolcards.config.keys import Keys
 from toolcards.config.model import Config, is_loopback
@@ -30,6 +31,7 @@ class Guard:
         self._keys = keys
         self._loopback = is_loopback(config.host)
         self._hosts = {*map(_hostname, config.allowed_hosts), "127.0.0.1", "localhost"}
+        self._hosts.add(_hostname(urlsplit(config.public_url).netloc))
         signed = keys.user_secret or config.user_jwks_url
         self._users = UserTokens(config, keys) if signed else None
 
@@ -53,6 +55,8 @@ class Guard:
 
     async def check_user(self, http: Http) -> None:
         """The client's key, and with signed users the token, whose `sub` is then the only user."""
+        if http.caller.signed_user:
+            return
         token = self._take_user_token(http) if self._users else ""
         self._check_key(http)
         if self._users:

@@ -1,6 +1,7 @@
 """The upstream's other routes: `/models`, merged across upstreams, and all the rest unchanged."""
 
 import logging
+import time
 from collections.abc import Iterable
 from contextlib import closing
 from functools import lru_cache, partial
@@ -11,13 +12,17 @@ import aiohttp
 from toolcards.backends.backend import Backend
 from toolcards.backends.http import SANDBOX, HttpBackend, read_some
 from toolcards.backends.routing import Backends
+from toolcards.history.memory import tenant_of
 from toolcards.jsontext import load_object, string
-from toolcards.model.request import NO_RETRY, RequestError, bad_request
+from toolcards.model.request import NO_RETRY, Incoming, RequestError, bad_request
 from toolcards.protocols.api import Outgoing
 from toolcards.protocols.view import View
+from toolcards.runs.routed import new_token, work_on
 from toolcards.runs.slots import CLIENT_LEFT, Slot
 from toolcards.server.http import Http
 from toolcards.server.services import Services
+from toolcards.store import writes
+from toolcards.store.rows import ReplyRow
 
 log = logging.getLogger("toolcards")
 
@@ -77,7 +82,31 @@ async def pass_through(services: Services, http: Http, route: str) -> None:
     model = unquote(route.removeprefix("models/")) if route.startswith("models/") else ""
     backend = await _backend_for(services.backends, http, body, model)
     method, query = http.scope["method"], http.scope["query_string"].decode("latin-1")
+    if method == "POST":
+        await _count(services, http, body)
     await forward(services, http, backend, Outgoing(route, body, method, query))
+
+
+async def _count(services: Services, http: Http, body: bytes) -> None:
+    """Its reply is not read, so it makes its user's total incomplete."""
+    fields = await work_on(body, lambda: load_object(body) or {})
+    if not (model := string(fields, "model")):
+        return
+    user = Incoming(fields, body, http.headers, {}).user(string(fields, "user"))
+    row = ReplyRow(
+        id=f"request_{new_token()}",
+        tenant=tenant_of(http.caller.keys, user),
+        user_id=user,
+        user_name=http.caller.user_name,
+        conversation="",
+        model=model,
+        view="",
+        prompt="",
+        usage={"complete": False},
+        started_at=time.time(),
+    )
+    await services.runs.quotas.check_tokens(row.user)
+    services.store.queue.submit(partial(writes.count, rows=[row], turns=0))
 
 
 async def forward(services: Services, http: Http, backend: Backend, outgoing: Outgoing) -> None:

@@ -108,12 +108,17 @@ class Response(Subscriber):
         if self.has_stream or (self.encoder.options.stream and not end.failure):
             await self.open()
             self._open = False  # no heartbeat may follow the last frame
-            await self.http.send({"type": "http.response.body", "body": self.encoder.encode(end)})
+            await self.http.send(
+                {"type": "http.response.body", "body": await self.last_frames(end)}
+            )
         elif end.failure:
             await self._fail(end.failure, reached)
         else:
-            self.encoder.encode(end)
+            await self.last_frames(end)
             await self.http.respond_json(200, self.encoder.document(), self.upstream_headers)
+
+    async def last_frames(self, end: End) -> bytes:
+        return self.encoder.encode(end)
 
     @property
     def has_stream(self) -> bool:

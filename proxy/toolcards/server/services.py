@@ -11,6 +11,7 @@ from toolcards.config.model import Config
 from toolcards.runs.runs import Runs
 from toolcards.runs.slots import Slots
 from toolcards.server.intake import Intake
+from toolcards.server.retention import delete_old_continually
 from toolcards.store.database import open_engine
 from toolcards.store.store import Store
 from toolcards.telemetry.metrics import Metrics
@@ -34,7 +35,6 @@ async def open_services(config: Config, keys: Keys) -> AsyncIterator[Services]:
         Store.open(
             engine,
             config.limits.store_queue,
-            config.retention_days,
             config.limits.store_queue_bytes,
         ) as store,
         new_session(config) as session,
@@ -44,6 +44,7 @@ async def open_services(config: Config, keys: Keys) -> AsyncIterator[Services]:
         chores = [
             asyncio.create_task(runs.slots.run_clock()),
             asyncio.create_task(runs.sweep_continually()),
+            asyncio.create_task(delete_old_continually(store, config)),
             asyncio.create_task(metrics.sample_continually(runs.slots, store.queue)),
         ]
         try:

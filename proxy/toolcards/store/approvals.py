@@ -28,8 +28,8 @@ from toolcards.store.schema import cards, literal, replies
 TIME_OUT = "time-out"
 _MOST_EXPIRED = 100
 _UNANSWERED = "The question was not answered, so its call was not run."
-_WAITS = replies.c.state == literal("waiting")
-_IS_GRANT = sa.and_(cards.c.answer == literal("always"), cards.c.approval == "allowed")
+WAITS = replies.c.state == literal("waiting")
+IS_GRANT = sa.and_(cards.c.answer == literal("always"), cards.c.approval == "allowed")
 
 
 class Decided(NamedTuple):
@@ -55,7 +55,7 @@ def decide(
 
     Without answers, all is refused and the turn ends. Returns None if there is no such turn.
     """
-    waits = _lock(connection, reply_id, _WAITS)
+    waits = _lock(connection, reply_id, WAITS)
     if not (reply := reads.reply(connection, reply_id)):
         return None
     rows = before = sorted(reads.cards_of(connection, [reply_id]), key=lambda row: row.card.index)
@@ -133,12 +133,12 @@ def refuse_all(
 ) -> list[ReplyRow]:
     """The conversation has gone on. Returns the turns that this has ended."""
     here = replies.c.conversation == conversation, replies.c.tenant == tenant
-    query = sa.select(replies.c.id).where(_WAITS, *here, replies.c.started_at < before)
+    query = sa.select(replies.c.id).where(WAITS, *here, replies.c.started_at < before)
     return _end_all(connection, query, None, by)
 
 
 def expire(connection: sa.Connection) -> list[ReplyRow]:
-    query = sa.select(replies.c.id).where(_WAITS, replies.c.deadline <= time.time())
+    query = sa.select(replies.c.id).where(WAITS, replies.c.deadline <= time.time())
     return _end_all(connection, query.limit(_MOST_EXPIRED), {}, TIME_OUT)
 
 
@@ -166,7 +166,7 @@ def grants(connection: sa.Connection, reply: ReplyRow) -> list[Card]:
     query = (
         sa.select(cards)
         .join(replies, replies.c.id == cards.c.reply_id)
-        .where(_IS_GRANT, cards.c.revoked_at.is_(None), cards.c.conversation == reply.conversation)
+        .where(IS_GRANT, cards.c.revoked_at.is_(None), cards.c.conversation == reply.conversation)
         .where(replies.c.tenant == reply.tenant, replies.c.upstream == reply.upstream)
     )
     return [CardRow.of(row).card for row in connection.execute(query)]
@@ -174,7 +174,7 @@ def grants(connection: sa.Connection, reply: ReplyRow) -> list[Card]:
 
 def revoke(connection: sa.Connection, card_id: str) -> bool:
     """False if that card has no grant that holds."""
-    holds = cards.c.id == card_id, _IS_GRANT, cards.c.revoked_at.is_(None)
+    holds = cards.c.id == card_id, IS_GRANT, cards.c.revoked_at.is_(None)
     return (
         connection.execute(cards.update().where(*holds).values(revoked_at=time.time())).rowcount > 0
     )

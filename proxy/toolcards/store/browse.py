@@ -26,7 +26,7 @@ MOST_COUNTED = 1000
 _MOST_NAMES = 300
 _SCAN_BATCH = 500
 _SCAN_ROWS = 20_000
-_SCAN_SECONDS = 0.2
+_SCAN_SECONDS = 0.05
 _PAGE_CHARS = 16_000_000
 _REPLIES_PER_PAGE = 20
 # How a row meets the filters. Only computing a title can settle `_MAYBE`.
@@ -37,6 +37,7 @@ class Filters(Struct, frozen=True, kw_only=True):
     tool: str = ""
     state: str = ""
     model: str = ""
+    user: str = ""
     conversation: str = ""
     text: str = ""
 
@@ -47,6 +48,8 @@ class Conversation(NamedTuple):
     model: str
     state: str
     started_at: float  # of its latest reply
+    user: str
+    user_name: str
     calls: int = 0
     failed: int = 0
     waiting: int = 0  # for an approval
@@ -59,6 +62,9 @@ class Reply(NamedTuple):
     cards: Sequence[CardRow]
     # The id of the stored reply before it in the conversation.
     earlier: str | None = None
+    # Whether it comes from its run, and what that knows of a silence.
+    is_live: bool = False
+    only_keeps_alive: bool = False
 
 
 class _Test(NamedTuple):
@@ -104,8 +110,11 @@ def find_conversations(
     styles: Mapping[str, ToolStyle],
 ) -> tuple[dict[str, str], int | None]:
     """Conversations, each with its newest reply that matches. A later page may name one again."""
-    test = None if filters == Filters() else _reply_test(connection, filters, styles)
-    found, cursor = _scan(connection, replies, None, test, before, limit * 10)
+    test = (
+        None if filters == Filters(user=filters.user) else _reply_test(connection, filters, styles)
+    )
+    index = (replies.c.user, filters.user) if filters.user else None
+    found, cursor = _scan(connection, replies, index, test, before, limit * 10)
     query = sa.select(replies.c.seq, replies.c.conversation, replies.c.id)
     query = query.where(replies.c.seq.in_(found)).order_by(replies.c.seq.desc())
     hits: dict[str, str] = {}
@@ -167,7 +176,8 @@ def _equalities(filters: Filters) -> list[Equality]:
     """Each has an index. The one that is likely to match least comes first."""
     state, tool = (cards.c.state, filters.state), (cards.c.name, filters.tool)
     middle = (tool, state) if filters.state == "success" else (state, tool)
-    pairs = ((cards.c.conversation, filters.conversation), *middle, (cards.c.model, filters.model))
+    narrow = (cards.c.conversation, filters.conversation), (cards.c.user, filters.user)
+    pairs = *narrow, *middle, (cards.c.model, filters.model)
     return [(column, value) for column, value in pairs if value]
 
 
@@ -200,7 +210,8 @@ def _reply_test(
     text, titles = filters.text, TitleSearch(filters.text, styles)
     by_itself: list[Condition] = [sa.false()] if filters.tool else []
     if filters.state:
-        by_itself.append(replies.c.state == filters.state.replace("running", "open"))
+        state = {"running": "open", "pending": "waiting"}.get(filters.state, filters.state)
+        by_itself.append(replies.c.state == state)
     if text:
         words = replies.c["prompt", "text", "reasoning", "refusal", "error", "conversation"]
         # An upstream's error is stored as the JSON that it came in, and shown without the escapes.
@@ -238,6 +249,8 @@ _FIGURES = sa.select(
     replies.c.model,
     replies.c.state,
     replies.c.started_at,
+    replies.c.user,
+    replies.c.user_name,
     sa.select(sa.func.count()).select_from(_recent).scalar_subquery(),
     sa.select(sa.func.count()).where(_recent.c.state == "error").scalar_subquery(),
     sa.select(sa.func.count()).where(_recent.c.state == "asked").scalar_subquery(),

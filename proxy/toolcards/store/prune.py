@@ -6,7 +6,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from toolcards.store.database import restart_wal, retry_while_locked
-from toolcards.store.schema import cards, replies
+from toolcards.store.schema import cards, frames, replies, responses, usage
+from toolcards.store.writes import DAY
 
 _REPLIES_PER_QUERY = 200
 _BYTES_PER_TRANSACTION = 4 * 1024 * 1024
@@ -20,10 +21,29 @@ def matching(
     """Conditions on replies, which all have to hold."""
     conditions = [] if before is None else [replies.c.started_at < before]
     if user is not None:
-        conditions.append(replies.c.user_id == user)
+        conditions.append(sa.or_(replies.c.user == user, replies.c.user_id == user))
     if conversation is not None:
         conditions.append(replies.c.conversation == conversation)
     return conditions
+
+
+def workspaces_of(engine: sa.Engine, conditions: Sequence[sa.ColumnElement[bool]]) -> set[str]:
+    """The names of those that only the matching replies have."""
+    has_one = sa.type_coerce(replies.c.handle, sa.Text).contains('"workspace":')
+    names: dict[bool, set[str]] = {True: set(), False: set()}
+    with engine.connect() as connection:
+        query = sa.select(sa.and_(*conditions), replies.c.handle).where(has_one)
+        for matches, handle in connection.execute(query.execution_options(yield_per=1000)):
+            names[bool(matches)].add(handle.get("workspace", ""))
+    return names[True] - names[False]
+
+
+def delete_usage(engine: sa.Engine, before: float | None, user: str | None) -> None:
+    """Whole days only, so that a day's total stays true."""
+    conditions = [] if before is None else [usage.c.day < int(before // DAY)]
+    conditions += [] if user is None else [usage.c.user == user]
+    with engine.begin() as connection:
+        connection.execute(usage.delete().where(*conditions))
 
 
 def delete_replies(
@@ -38,6 +58,9 @@ def delete_replies(
                 retry_while_locked(connection, "BEGIN IMMEDIATE")
             of_batch = cards.c.reply_id.in_(ids)
             deleted_cards += connection.execute(cards.delete().where(of_batch)).rowcount
+            kept = sa.select(responses.c.id).where(responses.c.reply_id.in_(ids))
+            connection.execute(frames.delete().where(frames.c.response_id.in_(kept)))
+            connection.execute(responses.delete().where(responses.c.reply_id.in_(ids)))
             connection.execute(replies.delete().where(replies.c.id.in_(ids)))
         deleted_replies += len(ids)
         if sqlite:

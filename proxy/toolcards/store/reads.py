@@ -95,12 +95,20 @@ def recall(connection: sa.Connection, wanted: Wanted) -> list[Turn]:
     ]
 
 
-def path(connection: sa.Connection, tenant: str, last: str) -> list[Turn]:
-    """A turn of this tenant, after all that led to it. It begins after any that was pruned."""
+def _line(tenant: str, last: str) -> sa.CTE:
     links = sa.select(replies.c.id, replies.c.parent).where(replies.c.tenant == tenant)
     line = links.where(replies.c.id == last).cte(recursive=True)
-    line = line.union(links.join(line, replies.c.id == line.c.parent))
-    query = sa.select(replies).where(replies.c.id.in_(sa.select(line.c.id)))
+    return line.union(links.join(line, replies.c.id == line.c.parent))
+
+
+def parents(connection: sa.Connection, tenant: str, last: str) -> dict[str, str | None]:
+    """The parent of that turn, and of each that led to it."""
+    return {row.id: row.parent for row in connection.execute(sa.select(_line(tenant, last)))}
+
+
+def path(connection: sa.Connection, tenant: str, last: str) -> list[Turn]:
+    """A turn of this tenant, after all that led to it. It begins after any that was pruned."""
+    query = sa.select(replies).where(replies.c.id.in_(sa.select(_line(tenant, last).c.id)))
     by_id = {row.id: ReplyRow.of(row) for row in connection.execute(query)}
     found: list[ReplyRow] = []
     while one := by_id.pop((found[-1].parent or "") if found else last, None):
@@ -131,8 +139,11 @@ def _cards_by_reply(connection: sa.Connection, rows: Sequence[ReplyRow]) -> dict
     return by_reply
 
 
-def cards_of(connection: sa.Connection, reply_ids: Collection[str]) -> Iterator[CardRow]:
-    return map(CardRow.of, _select(connection, _CARDS_OF, reply_ids))
+def cards_of(
+    connection: sa.Connection, reply_ids: Collection[str], dialect: str = ""
+) -> Iterator[CardRow]:
+    query = _CARDS_OF.where(cards.c.dialect == dialect) if dialect else _CARDS_OF
+    return map(CardRow.of, _select(connection, query, reply_ids))
 
 
 def card_ids_of(connection: sa.Connection, reply_ids: Collection[str]) -> set[str]:
@@ -163,14 +174,14 @@ def owners(connection: sa.Connection) -> Sequence[str]:
 
 def list_cards(
     connection: sa.Connection, conditions: Sequence[sa.ColumnElement[bool]], limit: int | None
-) -> Iterator[tuple[CardRow, str, Json | None]]:
-    """Cards, newest first, each with its reply's user and token usage."""
+) -> Iterator[tuple[CardRow, Json | None]]:
+    """Cards, newest first, each with its reply's token usage."""
     query = (
-        sa.select(cards, replies.c.user_id, replies.c.usage)
+        sa.select(cards, replies.c.usage)
         .join(replies, replies.c.id == cards.c.reply_id)
         .where(*conditions)
         .order_by(cards.c.seq.desc())
         .limit(limit)
     )
     for row in connection.execute(query.execution_options(yield_per=1000)):
-        yield CardRow.of(row), row.user_id, row.usage
+        yield CardRow.of(row), row.usage

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 
 from toolcards.display import ToolStyle
-from toolcards.history.memory import KeptBlock, Showing, Turn, hash_of
+from toolcards.history.memory import KeptBlock, Showing, Turn, hash_of, user_of
 from toolcards.jsontext import Json, timestamp
 from toolcards.model.cards import Ask, Card, ResultFile
 from toolcards.model.session import Session
@@ -76,12 +76,16 @@ class ReplyRow(Struct, kw_only=True):
         return cls(**{name: columns[name] for name in cls.__struct_fields__})
 
     @property
+    def user(self) -> str:
+        return user_of(self.tenant, self.user_id)
+
+    @property
     def is_unanswered(self) -> bool:
         """Whether it has ended at a question, which its backend may still be waiting on."""
         return self.state == "interrupted" and bool(self.asked)
 
     def values(self) -> Json:
-        return msgspec.structs.asdict(self)
+        return {**msgspec.structs.asdict(self), "user": self.user}
 
     def in_session(self, session: Session) -> "ReplyRow":
         if not session.id:
@@ -135,10 +139,14 @@ class CardRow(Struct, frozen=True):
     started_at: float
     duration: float | None = None
     decided_at: float | None = None
+    user: str = ""
+    user_name: str = ""
+    revoked_at: float | None = None
 
     @classmethod
     def of(cls, row: sa.Row[Any]) -> "CardRow":
         columns = _columns(row)
+        columns["user"] = columns["user_key"]
         card = Card(
             id=columns["id"],
             tool_use_id=columns["tool_use_id"],
@@ -202,6 +210,8 @@ class CardRow(Struct, frozen=True):
             "ask": card.ask,
             "answer": card.answer,
             "grant": card.grant,
+            "user": self.user,
+            "user_name": self.user_name,
         }
 
     def public(self, styles: Mapping[str, ToolStyle]) -> Json:
@@ -216,6 +226,8 @@ class CardRow(Struct, frozen=True):
             "duration_ms": None if self.duration is None else round(self.duration * 1000),
             "decided_by": self.decided_by,
             "grant": self.card.grant,
+            "user": self.user,
+            "user_name": self.user_name,
             "decided_at": self.decided_at and timestamp(self.decided_at),
         }
 

@@ -106,6 +106,8 @@ replies = sa.Table(
     # While it waits for an answer: what it keeps of its request, and until when.
     sa.Column("setup", JsonText),
     sa.Column("deadline", sa.Double),
+    sa.Column("user_key", AnyText, key="user", nullable=False, server_default=""),
+    sa.Index("toolcards_replies_user", "user", "seq"),
     _partial(
         "toolcards_replies_session",
         "session_key IS NOT NULL",
@@ -153,12 +155,61 @@ cards = sa.Table(
     # A card that was allowed with the answer "always" is a grant, until it is revoked.
     sa.Column("answer", sa.Text),
     sa.Column("revoked_at", sa.Double),
+    sa.Column("user_key", AnyText, key="user", nullable=False, server_default=""),
+    sa.Column("user_name", AnyText, nullable=False, server_default=""),
+    sa.Index("toolcards_cards_user", "user", "seq"),
     _partial("toolcards_cards_grants", "answer = 'always'", "conversation"),
     sa.Index("toolcards_cards_reply", "reply_id"),
     sa.Index("toolcards_cards_name", "name", "seq"),
     sa.Index("toolcards_cards_state", "state", "seq"),
     sa.Index("toolcards_cards_conversation", "conversation", "seq"),
     sa.Index("toolcards_cards_model", "model", "seq"),
+)
+
+# A row for each request to a model, tasks included. It holds no text, and outlives its turn.
+usage = sa.Table(
+    "toolcards_usage",
+    metadata,
+    # Days since the epoch, in UTC.
+    sa.Column("day", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("user_key", AnyText, key="user", primary_key=True),
+    sa.Column("model", AnyText, primary_key=True),
+    sa.Column("reply_id", sa.Text, primary_key=True),
+    sa.Column("user_name", AnyText, nullable=False),
+    sa.Column("turns", sa.Integer, nullable=False),
+    sa.Column("calls", sa.Integer, nullable=False),
+    sa.Column("input_tokens", sa.BigInteger, nullable=False),
+    sa.Column("output_tokens", sa.BigInteger, nullable=False),
+    # 1 if the backend reported no tokens, or only a part.
+    sa.Column("incomplete", sa.Integer, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# The responses that an app can ask for again, and the frames of those that it can rejoin.
+responses = sa.Table(
+    "toolcards_responses",
+    metadata,
+    sa.Column("seq", _SERIAL, primary_key=True),
+    # A hash of the tenant, the view and the name by which the app asks.
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("id", sa.Text, nullable=False, unique=True),
+    sa.Column("reply_id", sa.Text, nullable=False),
+    sa.Column("previous", sa.Text),
+    sa.Column("document", JsonText),
+    # The process that is writing it. Null once it has ended.
+    sa.Column("owner", sa.Text),
+    sa.Index("toolcards_responses_name", "name", "seq"),
+    sa.Index("toolcards_responses_reply", "reply_id"),
+)
+frames = sa.Table(
+    "toolcards_frames",
+    metadata,
+    sa.Column("response_id", sa.Text, primary_key=True),
+    # How many frames came before those in `data`.
+    sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+    sa.Column("written_at", sa.Double, nullable=False),
+    sa.Index("toolcards_frames_written", "written_at"),
 )
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from toolcards.jsontext import Json
 from toolcards.store.rows import ReplyRow
 from toolcards.store.schema import replies
 from toolcards.store.writes import insert
@@ -36,3 +37,12 @@ def take_turn(connection: sa.Connection, reply: ReplyRow) -> bool:
 
 def withdraw(connection: sa.Connection, reply_id: str) -> None:
     connection.execute(replies.delete().where(replies.c.id == reply_id))
+
+
+def latest_workspaces(connection: sa.Connection, conversation: str) -> dict[str, Json]:
+    """By user, the handle of the conversation's newest turn that had a workspace."""
+    query = sa.select(replies.c.user, replies.c.handle).where(
+        replies.c.conversation == conversation
+    )
+    rows = connection.execute(query.order_by(replies.c.seq))
+    return {user: handle for user, handle in rows if handle and "workspace" in handle}

@@ -15,7 +15,8 @@ import sqlalchemy as sa
 from toolcards.history.memory import Turn, Wanted
 from toolcards.model.cards import Card
 from toolcards.model.limits import Limits
-from toolcards.store import approvals, prune, reads, writes
+from toolcards.model.request import RequestError
+from toolcards.store import approvals, reads, writes
 from toolcards.store.committer import Committer
 from toolcards.store.database import StoreError, cause, is_locked
 from toolcards.store.file import StoreFile
@@ -30,10 +31,14 @@ T = TypeVar("T")
 
 _SWEEP_SECONDS = 2.0
 _EXIT_POLL_SECONDS = 0.05
-_PRUNE_SECONDS = 3600.0
+_EXPIRE_SECONDS = 3600.0
 _SILENT = "the database does not answer"
-_DAY = 86_400
 _QUEUE_BYTES = Limits().store_queue_bytes
+
+
+def store_unavailable() -> RequestError:
+    message = "The store is failing, so nothing was run and nothing has changed. Send it again."
+    return RequestError(503, "store_unavailable", message, {"retry-after": "1"})
 
 
 class Store:
@@ -118,6 +123,13 @@ class Store:
                 loop = asyncio.get_running_loop()
                 future.add_done_callback(lambda _: loop.call_soon_threadsafe(self._settle, undo))
             raise
+
+    async def run_or_refuse(self, work: Callable[[sa.Connection], T]) -> T:
+        """For a request that cannot go on without the store. Raises RequestError."""
+        try:
+            return await self.run(work)
+        except StoreError:
+            raise store_unavailable() from None
 
     def _settle(self, undo: Callable[[], None]) -> None:
         undo()
@@ -255,29 +267,17 @@ class Store:
             log.warning("Interrupted %d replies that a stopped process left open.", len(closed))
             self._changed(closed)
 
-    async def _run_maintenance(self, retention_days: float | None) -> None:
+    async def _run_maintenance(self) -> None:
         due = 0.0
         while True:
             if (now := time.time()) >= due:
-                due = now + _PRUNE_SECONDS
-                self.queue.submit(partial(writes.expire_facts, now=now))
-                if retention_days is not None:
-                    await self._prune(now - retention_days * _DAY)
+                due = now + _EXPIRE_SECONDS
+                self.queue.submit(partial(writes.expire, now=now))
             await asyncio.sleep(_SWEEP_SECONDS)
             if self.file and self.file.is_gone() and not self.queue.backlog:
                 self.queue.submit(lambda _: None)  # the committer reopens the file before a write
             await self._commit_spools()
             await self._sweep()
-
-    async def _prune(self, before: float) -> None:
-        old = prune.matching(before)
-        try:
-            pruned, _ = await self.browse(lambda _: prune.delete_replies(self.engine, old))
-        except StoreError as error:
-            log.error("Could not delete old replies: %s", error)
-        else:
-            if pruned:
-                log.info("Deleted %d replies that were older than the retention time.", pruned)
 
     @classmethod
     @asynccontextmanager
@@ -285,14 +285,13 @@ class Store:
         cls,
         engine: sa.Engine,
         queue_limit: int,
-        retention_days: float | None = None,
         queue_bytes: int = _QUEUE_BYTES,
     ) -> AsyncIterator["Store"]:
         store = cls(engine, queue_limit, queue_bytes)
         await store.peers.join(store._changed)
         await store._commit_spools()
         await store._sweep()
-        maintenance = asyncio.create_task(store._run_maintenance(retention_days))
+        maintenance = asyncio.create_task(store._run_maintenance())
         try:
             yield store
         finally:

@@ -8,11 +8,15 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from toolcards.jsontext import Json
+from toolcards.jsontext import Json, integer
 from toolcards.model.cards import Card
 from toolcards.store.rows import CardRow, ReplyRow
-from toolcards.store.schema import cards, facts, replies
+from toolcards.store.schema import cards, facts, frames, replies, usage
 
+DAY = 86_400
+_LONGEST_MODEL = 256
+# A larger count is no true one, and could overflow a sum.
+_MOST_TOKENS = 2**40
 _FIXED = ("id", "tenant", "reply_id", "conversation", "model", "started_at")
 
 
@@ -61,6 +65,44 @@ def save(
     for table, rows in ((replies, reply_rows), (cards, card_rows)):
         if rows:
             _upsert(connection.dialect, table).run(connection, [row.values() for row in rows])
+    if ended := [row for row in reply_rows if row.state != "open"]:
+        count(connection, ended)
+
+
+@lru_cache(maxsize=8)
+def _usage_upsert(dialect: sa.Dialect) -> Prepared:
+    calls = sa.select(sa.func.count()).where(cards.c.reply_id == sa.bindparam("turn"))
+    statement = insert(dialect.name, usage).values(calls=calls.scalar_subquery())
+    changing = {c.key: statement.excluded[c.key] for c in usage.c if not c.primary_key}
+    upsert = statement.on_conflict_do_update(index_elements=usage.primary_key, set_=changing)
+    return Prepared(dialect, upsert, [column for column in usage.c if column.key != "calls"])
+
+
+def count(connection: sa.Connection, rows: Sequence[ReplyRow], turns: int = 1) -> None:
+    """Put what these requests used into the totals, in place of what they had used before."""
+    _usage_upsert(connection.dialect).run(connection, [_used(row, turns) for row in rows])
+
+
+def _used(row: ReplyRow, turns: int) -> Json:
+    is_first_choice = row.id.count("_") < 2
+    tokens = (row.usage or {}) if is_first_choice else {}
+    was_answered = is_first_choice and (row.first_byte_at or row.state == "interrupted")
+    return {
+        "day": int(row.started_at // DAY),
+        "user": row.user,
+        "model": row.model[:_LONGEST_MODEL],
+        "reply_id": row.id,
+        "turn": row.id,
+        "user_name": row.user_name,
+        "turns": turns * is_first_choice,
+        "input_tokens": _tokens(tokens, "prompt_tokens"),
+        "output_tokens": _tokens(tokens, "completion_tokens"),
+        "incomplete": int(tokens.get("complete") is False if tokens else bool(was_answered)),
+    }
+
+
+def _tokens(counts: Json, key: str) -> int:
+    return min(max(integer(counts, key) or 0, 0), _MOST_TOKENS)
 
 
 def fill_results(connection: sa.Connection, finished: Sequence[Card]) -> None:
@@ -75,7 +117,7 @@ def close_replies_of(
 ) -> list[str]:
     """Interrupt what a process has left open for good, and return the replies' ids."""
     owned = sa.and_(replies.c.owner == owner, replies.c.id.in_(among) if among else sa.true())
-    ids = list(connection.scalars(sa.select(replies.c.id).where(owned)))
+    rows = list(map(ReplyRow.of, connection.execute(sa.select(replies).where(owned))))
     # An answer may have reached the backend before the store learned that its call was running.
     allowed = sa.and_(cards.c.state == "pending", cards.c.approval == "allowed")
     theirs = cards.update().where(cards.c.reply_id.in_(sa.select(replies.c.id).where(owned)))
@@ -86,8 +128,13 @@ def close_replies_of(
     connection.execute(
         replies.update().where(owned).values(state="interrupted", error=why, owner=None, setup=None)
     )
-    return ids
+    for row in rows:
+        row.state, row.usage = "interrupted", {**(row.usage or {}), "complete": False}
+    if rows:
+        count(connection, rows)
+    return [row.id for row in rows]
 
 
-def expire_facts(connection: sa.Connection, now: float) -> None:
+def expire(connection: sa.Connection, now: float) -> None:
+    connection.execute(frames.delete().where(frames.c.written_at < now - DAY))
     connection.execute(facts.delete().where(facts.c.expires_at < now))

@@ -1,7 +1,6 @@
 """The routes under /api. Only /api/cards is public. The rest belong to the page."""
 
-import asyncio
-import json
+import time
 from collections.abc import Callable
 from itertools import islice
 from typing import cast, get_args
@@ -14,40 +13,39 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from toolcards.display.text import one_line
-from toolcards.jsontext import Json, dumps, timestamp
+from toolcards.jsontext import Json, timestamp
 from toolcards.model.cards import Decision, is_card_id
 from toolcards.model.request import RequestError, bad_request
-from toolcards.protocols import questions
 from toolcards.runs.activity import RebuildReport
 from toolcards.runs.answering import answer_as_admin
 from toolcards.runs.recording import Recording
 from toolcards.server.services import Services
-from toolcards.store import browse, reads
+from toolcards.store import browse, reads, usage
 from toolcards.store.browse import Conversation, Filters, Reply
 from toolcards.store.rows import CardRow
-from toolcards.store.schema import cards
+from toolcards.store.schema import cards, replies
+from toolcards.store.writes import DAY
 from toolcards.viewer import shapes
-from toolcards.viewer.colours import colour
+from toolcards.viewer.calls import Painter, as_json, no_such_call
 from toolcards.viewer.feed import Watcher
-from toolcards.viewer.panels import panels
 from toolcards.viewer.query import FILTERS, parameters, read_query
 from toolcards.viewer.rebuilds import explain
 
 _STALLED_SECONDS = 60
-
-
-def _json(value: Json) -> Response:
-    return Response(dumps(value), media_type="application/json")
+_NAMED_DAYS = 30
+_MOST_MODELS = 300
 
 
 def _page(data: list[Json], before: int | None) -> Response:
-    return _json({"data": data, "next": None if before is None else str(before)})
+    return as_json({"data": data, "next": None if before is None else str(before)})
 
 
 def _matches(recording: Recording, filters: Filters) -> bool:
     """Whether a reply that is under way meets the filters by itself. Its cards are in the store."""
     row, text = recording.reply, filters.text.lower()
     if filters.tool or filters.state not in ("", "running") or filters.model not in ("", row.model):
+        return False
+    if filters.user not in ("", row.user):
         return False
     if not text:
         return True
@@ -59,14 +57,13 @@ def _matches(recording: Recording, filters: Filters) -> bool:
 class Api:
     """Answers are put together on threads, and only a few at a time."""
 
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, painter: Painter) -> None:
         self._services = services
         self._runs = services.runs
         self._store = services.store
         self._activity = services.runs.activity
         self._styles = services.config.tools
-        self._drawing = asyncio.Semaphore(1)
-        self._colouring = asyncio.Semaphore(1)
+        self._painter = painter
 
     @property
     def _live(self) -> list[Recording]:
@@ -106,46 +103,25 @@ class Api:
         return await self._store.browse(page)
 
     async def call(self, request: Request) -> Response:
-        row = await self._card(request.path_params["id"])
-
-        def draw() -> Response:
-            card = row.public(self._styles)
-            # As text, because JavaScript would round a large number.
-            spelled = json.dumps(card.pop("input"), indent=2, ensure_ascii=False)
-            drawn = panels(row.card, card["display"])
-            asked = row.card.ask and {
-                "sections": [section._asdict() for section in questions.sections(row.card)],
-                "remarks": questions.remarks(row.card),
-            }
-            return _json({"card": card, "input": spelled, "panels": drawn, "asked": asked})
-
-        async with self._drawing:
-            return await run_in_threadpool(draw)
+        return await self._painter.call(await self._card(request.path_params["id"]))
 
     async def answer(self, request: Request) -> Response:
         decision = parameters(request, ("decision",)).get("decision")
         if decision not in get_args(Decision):
             raise bad_request("`decision` must be yes, always or no.")
         await answer_as_admin(self._runs, request.path_params["id"], cast(Decision, decision))
-        return _json({})
+        return as_json({})
 
     async def refusals(self, request: Request) -> Response:
         data = [
             {**refusal._asdict(), "times": times, "at": timestamp(at)}
             for refusal, (times, at) in reversed(self._activity.refusals.items())
         ]
-        return _json({"data": data})
+        return as_json({"data": data})
 
     async def colours(self, request: Request) -> Response:
-        def draw(row: CardRow) -> Response:
-            drawn = dict(enumerate(panels(row.card, row.card.display(self._styles))))
-            panel = drawn.get(request.path_params["panel"], {})
-            if panel.get("kind") != "code":
-                raise RequestError(404, "not_found", "The call has no such panel of code.")
-            return _json({"lines": colour(panel["filename"], [line for _, line in panel["rows"]])})
-
-        async with self._colouring:
-            return await run_in_threadpool(draw, await self._card(request.path_params["id"]))
+        row = await self._card(request.path_params["id"])
+        return await self._painter.colours(row, request.path_params["panel"])
 
     async def _card(self, card_id: str) -> CardRow:
         for recording in self._live:
@@ -155,7 +131,7 @@ class Api:
             found := await self._store.browse(lambda c: reads.card_with_reply(c, card_id))
         ):
             return found[0]
-        raise RequestError(404, "not_found", "There is no such call. It may have been deleted.")
+        raise no_such_call()
 
     async def conversations(self, request: Request) -> Response:
         filters, before, limit = read_query(request, FILTERS)
@@ -167,9 +143,8 @@ class Api:
             for recording in islice(matching, limit):
                 row = recording.reply
                 live_hits.setdefault(row.conversation, row.id)
-                started = Conversation(
-                    row.conversation, row.prompt, row.model, "open", row.started_at
-                )
+                about = row.prompt, row.model, "open", row.started_at, row.user, row.user_name
+                started = Conversation(row.conversation, *about)
                 live.setdefault(row.conversation, started)
 
         def page(connection: sa.Connection) -> Response:
@@ -193,6 +168,7 @@ class Api:
 
         The title is null if the conversation has neither kind.
         """
+        read_at = time.time()
         given = parameters(request, ("conversation", "until"))
         conversation = given.get("conversation", "")
         repairs = {key: len(report.changes) for key, report in self._activity.rebuilds.items()}
@@ -206,23 +182,30 @@ class Api:
         def draw(title: str | None, found: list[Reply]) -> Response:
             title = asked if title is None else title
             data = [
-                {**shapes.whole(reply, self._styles), "repairs": repairs.get(reply.row.id)}
+                {**shapes.whole(reply, self._styles, read_at), "repairs": repairs.get(reply.row.id)}
                 for reply in found
             ]
-            return _json({"title": title and one_line(title), "data": data})
+            return as_json({"title": title and one_line(title), "data": data})
 
         return await run_in_threadpool(draw, *await self._store.browse(load))
 
     async def names(self, request: Request) -> Response:
-        columns = {"tool": cards.c.name, "model": cards.c.model}
-        return await self._store.browse(
-            lambda c: _json({name: browse.distinct(c, column) for name, column in columns.items()})
-        )
+        """For the filters. Only the totals have a model whose requests made no call."""
+
+        def find(connection: sa.Connection) -> Response:
+            recent = usage.totals(connection, int(time.time() // DAY) - _NAMED_DAYS)
+            users = dict.fromkeys(browse.distinct(connection, replies.c.user), "")
+            users |= {one.user: one.user_name for one in recent if one.user_name}
+            models = {*browse.distinct(connection, cards.c.model), *(one.model for one in recent)}
+            tools = browse.distinct(connection, cards.c.name)
+            return as_json({"tool": tools, "model": sorted(models)[:_MOST_MODELS], "user": users})
+
+        return await self._store.browse(find)
 
     async def rebuild(self, request: Request) -> Response:
         report = self._report(request)
-        async with self._drawing:
-            return await run_in_threadpool(lambda: _json(explain(report)))
+        async with self._painter.drawing:
+            return await run_in_threadpool(lambda: as_json(explain(report)))
 
     async def body(self, request: Request) -> Response:
         report = self._report(request)

@@ -20,6 +20,9 @@ from toolcards.protocols.view import error_body
 from toolcards.server.services import Services
 from toolcards.store.database import StoreError
 from toolcards.viewer.api import Api
+from toolcards.viewer.calls import Painter
+from toolcards.viewer.links import Links
+from toolcards.viewer.team import Team
 
 _STATIC = Path(__file__).with_name("static")
 # With Trusted Types required and no policy allowed, the browser refuses to parse a string as HTML.
@@ -31,6 +34,7 @@ _POLICY = (
 _HEADERS = {
     "content-security-policy": _POLICY,
     "cross-origin-resource-policy": "same-origin",
+    "x-robots-tag": "noindex",
     "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
 }
@@ -53,18 +57,21 @@ async def _refuse(request: Request, error: Exception) -> Response:
 def viewer_app(services: Services) -> ASGIApp:
     # Windows may have another type on record, and a browser runs no module that has it.
     mimetypes.add_type("text/javascript", ".js")
+    static, painter = StaticFiles(directory=_STATIC), Painter(services.config.tools)
     inner = Starlette(
         routes=[
             Route("/", _index),
-            Mount("/static", StaticFiles(directory=_STATIC)),
-            *Api(services).routes(),
+            Mount("/static", static),
+            *Api(services, painter).routes(),
+            *Team(services).routes(),
+            *Links(services, painter, static).routes(),
         ],
         exception_handlers=dict.fromkeys((HTTPException, RequestError, StoreError), _refuse),
     )
     inner.router.redirect_slashes = False  # a redirect would lose a reverse proxy's prefix
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        caching = "no-store" if scope["path"].startswith("/api/") else "no-cache"
+        caching = "no-store" if scope["path"].startswith(("/api/", "/links/")) else "no-cache"
 
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":

@@ -4,9 +4,9 @@ Events:
   clock    The proxy's time, once, by which the page counts a silence.
   changed  Something happened somewhere, so the page's lists are stale.
   reply    What is new in one reply of the watched conversation. The page can merge it with
-           anything that it has fetched, in any order: a heading or a call is a whole snapshot, and
-           a text leaves out only blocks that this feed has sent and that cannot change. Reasoning
-           is null unless it has grown.
+           anything that it has fetched, in any order: a heading or a call is a whole snapshot with
+           a `version`, and a text leaves out only blocks that this feed has sent and that cannot
+           change. Reasoning is null unless it has grown.
   gone     A reply ended and was not stored.
 """
 
@@ -56,6 +56,7 @@ class Watcher(Subscriber):
         self._finished: set[str] = set()
         self._streaming: set[str] = set()
         self._live: object = None
+        self._read_at = 0.0
         self._news = asyncio.Event()
         self._logs: set[RunLog] = set()
 
@@ -101,7 +102,7 @@ class Watcher(Subscriber):
             self._stale.update(reply_ids)
 
     async def _look(self) -> bytes:
-        live = self._services.runs.live
+        live, self._read_at = self._services.runs.live, time.time()
         ours = [
             one for one in live.values() if one.recording.reply.conversation == self._conversation
         ]
@@ -173,7 +174,8 @@ class Watcher(Subscriber):
             if row.card.state in FINAL:
                 self._finished.add(row.card.id)
         calls = [shapes.call(row, self._services.config.tools) for row in cards]
-        return _event("reply", {**heading, "texts": texts, "calls": calls})
+        version = shapes.version(reply, self._read_at)
+        return _event("reply", {**heading, "texts": texts, "calls": calls, "version": version})
 
 
 def _event(kind: str, value: Json) -> bytes:

@@ -11,6 +11,7 @@ from toolcards.display import Display, preview
 from toolcards.display.calls import list_details
 from toolcards.display.catalogue import PATH_KEYS, Tool, find_tool
 from toolcards.display.diffs import EDIT_KEYS, Row, diff
+from toolcards.display.patches import changes_total
 from toolcards.display.shell import command_line
 from toolcards.display.templates import argument
 from toolcards.display.text import count_lines, uncoloured
@@ -21,11 +22,14 @@ _MOST_LINES = 2000
 _MOST_CHARS = 200_000
 _MOST_EDITS = 50
 _FEWEST_SHOWN = 12
+_DIFF_SHOWN = 200
 _SHORT_PATH = 30  # the summary shows so much of one on any screen
 
 _SOURCE_KEYS = ("content", "contents", "new_source", "code")
 _NUMBERED = re.compile(r" *+(\d{1,9})(?:→|\t|\| ?)(.*)", re.DOTALL)
 _PATCH_FILE = re.compile(r"(?:--- |\+\+\+ )(?:[ab]/|/dev/null)")
+_FILE_START = re.compile(r"^diff --git ", re.MULTILINE)
+_NEW_PATH = re.compile(r' "?b/(.*?)"?$')
 _HIT = re.compile(r"(?:([^\s:][^:]*+):)?(\d{1,9}):(.*)", re.DOTALL)
 _LONG_ENTRY = re.compile(
     r"([-dlbcps])[-rwxsStT]{9}\S?+(?: ++\S++){3} ++(\S++)((?: ++\S++){3}) (.+)"
@@ -33,6 +37,9 @@ _LONG_ENTRY = re.compile(
 
 
 def panels(card: Card, display: Display) -> list[Json]:
+    if changes_total(card.name, card.input):
+        files = {"kind": "text", **_lines(as_text(card.input["files"])), "shown": _FEWEST_SHOWN}
+        return [files, *map(_file_panel, _FILE_START.split(card.result or "")[1:])]
     tool = find_tool(card.name)
     rest = dict(card.input)
     drawn = list(_input_panels(tool, display, rest))
@@ -44,6 +51,19 @@ def panels(card: Card, display: Display) -> list[Json]:
     if card.result:
         found.append({**_result_panel(card, uncoloured(card.result), display), "result": True})
     return found
+
+
+def _file_panel(section: str) -> Json:
+    """`section` follows `diff --git`. Its head says more than its path only if it has no lines."""
+    head, found, hunks = section.partition("\n@@")
+    names, *about = head.split("\n")
+    text = f"@@{hunks}" if found else "\n".join(about)
+    rows = [
+        (line[0], line[1:]) if line[:1] in ("+", "-", " ") else ("…", line)
+        for line in _lines(text)["rows"]
+    ]
+    path = _NEW_PATH.search(names)
+    return {"kind": "diff", "rows": rows, "path": path[1] if path else names, "shown": _DIFF_SHOWN}
 
 
 def _input_panels(tool: Tool, display: Display, rest: Json) -> Iterator[Json]:

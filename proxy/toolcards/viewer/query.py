@@ -9,7 +9,7 @@ from toolcards.model.cards import State
 from toolcards.model.request import bad_request
 from toolcards.store.browse import Filters
 
-FILTERS = ("tool", "state", "model", "text")
+FILTERS = ("tool", "state", "model", "user", "text")
 _DEFAULT_LIMIT = 50
 _MOST_LIMIT = 500
 _LONGEST_VALUE = 1000

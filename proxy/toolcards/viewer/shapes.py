@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 
 from toolcards.display import ToolStyle
+from toolcards.display.shell import command_line
 from toolcards.display.text import as_on_a_terminal, one_line
 from toolcards.jsontext import Json, timestamp
 from toolcards.runs.recording import Recording
@@ -30,7 +31,12 @@ def call(row: CardRow, styles: Styles) -> Json:
         "outcome_known": card.outcome_known,
         "approval": card.approval,
         "decided_by": row.decided_by,
+        "answer": card.answer,
         "grant": card.grant,
+        "revoked": row.revoked_at is not None,
+        "command": one_line(command_line(card.input)) if display.category == "command" else "",
+        "user": row.user,
+        "user_name": row.user_name,
         "progress": card.progress and as_on_a_terminal(card.progress),
         "parent": card.parent,
         "attachments": len(card.attachments),
@@ -39,6 +45,7 @@ def call(row: CardRow, styles: Styles) -> Json:
         "conversation": row.conversation,
         "model": row.model,
         "started_at": timestamp(row.started_at),
+        "decided_at": row.decided_at and timestamp(row.decided_at),
         "duration_ms": None if row.duration is None else round(row.duration * 1000),
     }
 
@@ -59,7 +66,7 @@ def texts(reply: Reply, prose: Prose) -> dict[int, Json]:
 
 
 def prompt(stored: str) -> Json:
-    is_cut = len(stored) >= _PROMPT_SHOWN
+    is_cut = len(stored) > _PROMPT_SHOWN
     return {"prompt": stored[:_PROMPT_SHOWN], "prompt_cut_at": _PROMPT_SHOWN if is_cut else None}
 
 
@@ -72,7 +79,9 @@ def heading(reply: Reply) -> Json:
         **prompt(row.prompt),
         "model": row.model,
         "view": row.view,
-        "user": row.user_id,
+        "user": row.user,
+        "user_name": row.user_name,
+        "only_keeps_alive": reply.only_keeps_alive,
         "state": row.state,
         "error": row.error,
         "usage": row.usage,
@@ -95,9 +104,20 @@ def _since_start(row: ReplyRow, moment: float | None) -> int | None:
     return round((moment - row.started_at) * 1000) if moment else None
 
 
-def whole(reply: Reply, styles: Styles) -> Json:
+def version(reply: Reply, read_at: float) -> list[float]:
+    """Orders the snapshots of a turn: by the moment that each describes, and then by its reading.
+
+    The row of a turn that runs is behind its run, so it describes only the moment that it began.
+    """
+    if reply.row.state != "open" or reply.is_live:
+        return [read_at, read_at]
+    return [max([reply.row.started_at, *(row.decided_at or 0 for row in reply.cards)]), read_at]
+
+
+def whole(reply: Reply, styles: Styles, read_at: float) -> Json:
     calls = [call(row, styles) for row in reply.cards]
-    return {**heading(reply), "texts": texts(reply, Prose()), "calls": calls}
+    parts = {"texts": texts(reply, Prose()), "calls": calls, "version": version(reply, read_at)}
+    return {**heading(reply), **parts}
 
 
 def streaming(recording: Recording) -> list[Reply]:
@@ -107,5 +127,6 @@ def streaming(recording: Recording) -> list[Reply]:
         row = recording.so_far(choice)
         row.last_byte_at = recording.last_byte_at or row.started_at
         cards = [card for card in recording.cards.values() if card.reply_id == row.id]
-        found.append(Reply(row, [card.card.anchor for card in cards], cards))
+        anchors = [card.card.anchor for card in cards]
+        found.append(Reply(row, anchors, cards, None, True, recording.only_keeps_alive))
     return found

@@ -74,7 +74,7 @@ def confined_command(read: Iterable[Path], write: Iterable[Path]) -> list[str]:
     """For the proxy's own work on an agent's files, so that no link can lead anywhere else."""
     mounts = [*(Mount(p, p) for p in read), *(Mount(p, p, writable=True) for p in write)]
     binds = (word for mount in (*_programs(), *mounts) for word in _bind(mount))
-    return [*_bwrap(), "--dev-bind", os.devnull, os.devnull, *binds, "--chdir", "/", "--"]
+    return [*_bwrap(), "--dev", "/dev", *binds, "--chdir", "/", "--"]
 
 
 @cache

@@ -81,6 +81,7 @@ class Snapshots:
         *words: str,
         given: bytes | IO[bytes] = b"",
         confined: bool = False,
+        into: IO[bytes] | None = None,
         **variables: str | Path,
     ) -> bytes:
         env = {
@@ -96,7 +97,8 @@ class Snapshots:
             if not git_program().startswith(("/usr/", "/bin/", "/nix/")):
                 read.append(Path(git_program()).parent.parent)
             command[:0] = confined_command(read, [self.repository])
-        return run(command, env={name: str(value) for name, value in env.items()}, given=given)
+        texts = {name: str(value) for name, value in env.items()}
+        return run(command, env=texts, given=given, into=into)
 
     def take(self) -> str:
         """The tree of every file that is not ignored, or that an earlier snapshot has."""

@@ -11,16 +11,19 @@ turn that was killed has one too. In place there is no `tree`, and snapshots are
 """
 
 import os
+import re
 import secrets
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain, count
 from pathlib import Path, PurePath
 
 import msgspec
 from filelock import FileLock, Timeout
 
+from toolcards.workspaces.changes import Changes
 from toolcards.workspaces.files import is_direct, remove, replace_file, write_beneath
 from toolcards.workspaces.programs import WorkspaceError, join_paths, run, split_paths
 from toolcards.workspaces.project import Project, literal_pattern
@@ -29,6 +32,8 @@ from toolcards.workspaces.snapshots import Snapshots
 
 UPLOADS = "uploads"
 LOCK_POLL_SECONDS = 0.05
+_UNSAFE = re.compile(r"[^\w.+-]+")
+_LONGEST_NAME = 60  # characters, of up to four bytes each
 _COPY = 'tar -C "$1" --null -T - -cf - | tar -C "$2" --no-same-owner -xpf -'
 
 
@@ -51,6 +56,13 @@ class Journal(msgspec.Struct):
     latest: str = ""
     parent: tuple[str, str] | None = None
     turns: dict[str, Checkpoints] = {}
+
+
+def read_journal(folder: Path) -> Journal:
+    try:
+        return msgspec.json.decode((folder / "turns.json").read_bytes(), type=Journal)
+    except FileNotFoundError:
+        return Journal()
 
 
 class Lock:
@@ -103,7 +115,6 @@ class Workspace:
         self.lock = Lock(self.folder)
         self.home = self.folder / "home"
         self._tree = self.folder / "tree"
-        self._journal = self.folder / "turns.json"
         # Where the agent's files really are.
         self.work = project.cwd if project.in_place else self._tree / "work"
         borrowed = [project.shared.repository] if project.sandbox else None
@@ -125,10 +136,7 @@ class Workspace:
 
     @property
     def journal(self) -> Journal:
-        try:
-            return msgspec.json.decode(self._journal.read_bytes(), type=Journal)
-        except FileNotFoundError:
-            return Journal()
+        return read_journal(self.folder)
 
     @property
     def mounts(self) -> list[Mount]:
@@ -195,21 +203,14 @@ class Workspace:
                 self.checkpoint()
         return self.journal.turns[turn].after or ""
 
-    def diff(self, before: str, after: str, *options: str) -> bytes:
-        """`git diff-tree` of two checkpoints, with options such as `--patch` or `--numstat`."""
-        trees = map(self._files_of, (before, after))
-        return self.snapshots.git("diff-tree", "-r", *options, *trees)
-
-    def read(self, checkpoint: str, path: str) -> bytes:
-        """A file as it was. A link gives its own text."""
-        return self.snapshots.git("cat-file", "blob", f"{self._files_of(checkpoint)}:{path}")
-
     def upload(self, name: str, data: bytes) -> str:
-        """Write a file under uploads/, and give its path. Then `begin` the turn afresh."""
-        if PurePath(name).name != name or name in ("", ".."):
-            raise WorkspaceError(f"{name!r} is not the name of a file.")
-        write_beneath(self.work, PurePath(UPLOADS, name), data, 0o644)
-        return f"{UPLOADS}/{name}"
+        """Write a file under a safe name that is free, and give its path. Then `begin` afresh."""
+        base = re.split(r"[/\\]", name)[-1]
+        safe = PurePath(_UNSAFE.sub("_", base).lstrip(".-")[-_LONGEST_NAME:] or "file")
+        names = chain([safe.name], (f"{safe.stem}-{n}{safe.suffix}" for n in count(2)))
+        free = next(one for one in names if not os.path.lexists(self.work / UPLOADS / one))
+        write_beneath(self.work, PurePath(UPLOADS, free), data, 0o644)
+        return f"{UPLOADS}/{free}"
 
     def changed_by_discarded_turns(self, wait_seconds: float) -> list[str]:
         """The files that were changed by this chat's turns that this branch does not follow."""
@@ -226,23 +227,16 @@ class Workspace:
             for turn in turns:
                 if after := others[name].after(turn, wait_seconds):
                     before = others[name].journal.turns[turn].before
-                    changed.update(split_paths(self.diff(before, after, "--name-only", "-z")))
+                    changed.update(one.path for one in Changes(self.folder, before, after).files())
         return sorted(changed)
 
     def _save(self, journal: Journal) -> None:
-        replace_file(self._journal, msgspec.json.encode(journal))
+        replace_file(self.folder / "turns.json", msgspec.json.encode(journal))
 
     def _snapshot(self) -> str:
         if self.project.in_place:
             return self.project.snapshot_in_place()
         return f"{self.snapshots.take()}:work"
-
-    def _files_of(self, checkpoint: str) -> str:
-        """git has no entry for a folder that is empty."""
-        found = self.snapshots.git("cat-file", "--batch-check", given=f"{checkpoint}\n".encode())
-        if found.endswith(b" missing\n"):
-            found = self.snapshots.git("hash-object", "-t", "tree", "--stdin")
-        return found.split()[0].decode()
 
     def _create_snapshots(self) -> None:
         project = self.project

@@ -1,17 +1,24 @@
 """Every test agent's tools: as functions, or as `./tool NAME [ARGUMENT]` in a shell.
 
-Each run adds a line to `ran.log` in the working folder, so that a test can count the runs.
+Each run is reported to the port in the file `report.port`, where the scripted model counts it.
+A sandbox shares no folder with the test.
 """
 
 import asyncio
 import sys
-import uuid
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 
+def tell(route, text=""):
+    with closing(HTTPConnection("127.0.0.1", int(Path("report.port").read_text()))) as server:
+        server.request("POST", f"/tools/{route}", text.encode())
+        return server.getresponse().read()
+
+
 def note(line):
-    with Path("ran.log").open("a") as log:
-        print(line, file=log)
+    return tell("ran", line)
 
 
 async def get_weather(city: str) -> str:
@@ -24,12 +31,10 @@ async def get_weather(city: str) -> str:
 
 async def wait() -> str:
     """Wait until released."""
-    flag = Path(f"{uuid.uuid4().hex}.waiting")
-    flag.touch()
-    note("wait")
+    releases = note("wait")
     print("waiting", flush=True)
     async with asyncio.timeout(300):
-        while flag.exists():
+        while tell("releases") == releases:
             await asyncio.sleep(0.05)
     return "released"
 

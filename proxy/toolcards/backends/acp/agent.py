@@ -13,12 +13,17 @@ from toolcards.backends.scrubber import Scrubber
 from toolcards.jsontext import Json, member, objects, string
 from toolcards.model.events import Failure
 from toolcards.protocols.acp.api import ANSWERS
+from toolcards.protocols.acp.choices import MODE, Choice, read_choices, request_for
 from toolcards.protocols.acp.decoder import CANCELLED
 
 _VERSION = 1
 _NO_SUCH_METHOD = -32601
 # For it to note in its session that a turn was cancelled.
 _CANCEL_SECONDS = 2.0
+_COMMANDS_SECONDS = 3.0
+_MOST_UNHEARD_BYTES = 1024 * 1024
+_BLANK_LINE = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": "\n\n"}}
+_GAP = {"method": "session/update", "params": {"update": _BLANK_LINE}}
 _ENDED = Failure("shutting_down", "The proxy has stopped the agent.")
 
 
@@ -29,10 +34,16 @@ class Agent:
         self.session_id = ""
         # Its latest.
         self.prompt: Prompt | None = None
+        self.choices: dict[str, Choice] = {}
+        # The updates that came since its last turn, as after a command in the background.
+        self.unheard: list[Json] = []
+        self._unheard_bytes = 0
+        self._commands: list[Json] = []
+        self._has_commands = asyncio.Event()
         self._name, self._limits, self._host = setup.upstream.name, setup.limits, host
         tokens = (secret for login in host.logins for secret in login.secrets)
-        scrubber = Scrubber([*setup.secrets, *secrets_in(host.env), *tokens])
-        self.child = Child(setup.upstream, setup.limits, scrubber, self._receive)
+        self.scrubber = Scrubber([*setup.secrets, *secrets_in(host.env), *tokens])
+        self.child = Child(setup.upstream, setup.limits, self.scrubber, self._receive)
 
     @property
     def capabilities(self) -> Json:
@@ -82,7 +93,24 @@ class Agent:
         name = string(member(self.info, "agentInfo"), "name")
         backlog_bytes = 2 * self._limits.frame_bytes
         self.prompt = Prompt(self.child, self.session_id, blocks, backlog_bytes, name)
+        unheard, self.unheard, self._unheard_bytes = self.unheard, [], 0
+        for message in [*unheard, _GAP] if unheard else ():
+            self.prompt.receive(message, 0)
         return self.prompt
+
+    async def commands(self) -> list[Json]:
+        """An agent lists them a moment after its session begins, or never."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._has_commands.wait(), _COMMANDS_SECONDS)
+        self._has_commands.set()
+        return self._commands
+
+    async def choose(self, category: str, value: str) -> None:
+        choice = self.choices.get(category)
+        if choice and choice.current != value:
+            method, params = request_for(category, choice, value)
+            result = await self._call(method, {"sessionId": self.session_id, **params})
+            self.choices |= {category: choice._replace(current=value), **read_choices(result)}
 
     async def cancel(self, failure: Failure) -> bool:
         """End its turn, if it is in one. Whether it is then ready for another."""
@@ -98,12 +126,18 @@ class Agent:
     async def _enter(self, session_id: str) -> None:
         if mode := self._host.launch.mode:
             await self._call("session/set_mode", {"sessionId": session_id, "modeId": mode})
+            self._note_mode(mode)
         self.session_id = session_id
 
     async def _set_up(self, method: str, **params: str) -> Json:
         request: Json = {**params, "cwd": str(self._host.cwd), "mcpServers": []}
         if meta := self._host.launch.session_meta:
             request["_meta"] = meta
+        result = await self._call_logged_in(method, request)
+        self.choices |= read_choices(result)
+        return result
+
+    async def _call_logged_in(self, method: str, request: Json) -> Json:
         try:
             return await self._call(method, request)
         except AgentError as error:
@@ -134,10 +168,34 @@ class Agent:
         """Updates also come outside turns, such as the history of a session that is loaded."""
         method, prompt = message["method"], self.prompt
         is_own = string(member(message, "params"), "sessionId") == self.session_id
+        update = member(member(message, "params"), "update")
+        match update.get("sessionUpdate") if is_own or not self.session_id else "":
+            case "available_commands_update":
+                self._commands = objects(update.get("availableCommands"))
+                self._has_commands.set()
+            case "config_option_update":
+                self.choices |= read_choices(update)
+            case "current_mode_update":
+                self._note_mode(string(update, "currentModeId"))
         if method in ("session/update", ANSWERS) and prompt and is_own and not prompt.result.done():
             prompt.receive(message, size)
+        elif method == "session/update" and prompt and is_own and not prompt.cancelled:
+            self._keep_unheard(message, update, size)
         elif method == ANSWERS:
             self.child.send(id=message.get("id"), result=CANCELLED)
         elif "id" in message:
             error = {"code": _NO_SUCH_METHOD, "message": "Method not found"}
             self.child.send(id=message["id"], error=error)
+
+    def _note_mode(self, mode: str) -> None:
+        if choice := self.choices.get(MODE):
+            self.choices[MODE] = choice._replace(current=mode)
+
+    def _keep_unheard(self, message: Json, update: Json, size: int) -> None:
+        """More news of a call whose card has ended is left out."""
+        kind, call_id = update.get("sessionUpdate"), update.get("toolCallId")
+        known = (kept["params"]["update"].get("toolCallId") for kept in self.unheard)
+        is_new = kind in ("agent_message_chunk", "tool_call") or (call_id and call_id in known)
+        if is_new and self._unheard_bytes + size <= _MOST_UNHEARD_BYTES:
+            self._unheard_bytes += size
+            self.unheard.append(message)

@@ -1,15 +1,12 @@
 """Where an agent's workspaces are, and what they must not show."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from toolcards.config.model import Config, ConfigError
-from toolcards.jsontext import Json, string
 from toolcards.protocols.upstream import Upstream
 from toolcards.store.database import is_postgres, sqlite_path
 from toolcards.workspaces.programs import WorkspaceError, run
 from toolcards.workspaces.project import Project
-from toolcards.workspaces.prune import delete_workspaces
 from toolcards.workspaces.sandbox import check_sandbox
 
 
@@ -58,13 +55,6 @@ def check_agents(config: Config) -> None:
                 f"The store is in {project.cwd}, where the agent {upstream.name} works in place. "
                 "Keep it elsewhere with --store."
             )
-
-
-def prune_workspaces(config: Config, deleted: Iterable[Json], remaining: Iterable[Json]) -> int:
-    """Delete and count those that only the handles of deleted turns name. It blocks."""
-    names = {string(handle, "workspace") for handle in deleted}
-    names.difference_update(string(handle, "workspace") for handle in remaining)
-    return delete_workspaces(workspaces_folder(config), names)
 
 
 def _store_file(config: Config) -> Path:

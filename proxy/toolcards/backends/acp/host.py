@@ -59,7 +59,7 @@ class Host:
 
     def __init__(self, setup: Setup, workspace: Workspace) -> None:
         upstream = setup.upstream
-        self.gateway = setup.model and Gateway(setup.model, setup.limits)
+        self.gateway = Gateway(setup.model, setup.limits) if setup.model else None
         self.launch = Launch()
         self.logins: list[Login] = []
         self.env: dict[str, str] = {}
@@ -151,7 +151,7 @@ class Host:
         if not self._upstream.sandbox:
             self._listener = socket.create_server(("127.0.0.1", 0))
             port = self._listener.getsockname()[1]
-        models = tuple(model for model in settings.models if not set(model) & set("*?["))
+        models = tuple(settings.model_names)
         origin, token = f"http://127.0.0.1:{port}", self.gateway.token
         return ModelRoute(origin=origin, token=token, api=settings.api, models=models)
 

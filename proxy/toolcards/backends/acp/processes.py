@@ -14,8 +14,9 @@ from typing import TypeVar
 
 from toolcards.backends.acp.agent import Agent
 from toolcards.backends.acp.host import Host, Setup
+from toolcards.jsontext import Json, dumps, loads, timestamp
 from toolcards.model.limits import Limits
-from toolcards.workspaces.files import remove
+from toolcards.workspaces.files import remove, replace_file
 from toolcards.workspaces.programs import WorkspaceError
 from toolcards.workspaces.workspace import LOCK_POLL_SECONDS, BusyError, Workspace
 
@@ -36,7 +37,10 @@ class OpenSession:
         # Since when no run holds it.
         self.idle_since: float | None = None
         self.closing: asyncio.Task[None] | None = None
+        self.turn = ""
+        self._began = time.time()
         self._setup = setup
+        self._unheard = workspace.folder / "unheard.json"
         self._processes = processes
         # One thread, so that work which a cancelled run left ends before the session closes.
         self._thread = ThreadPoolExecutor(1, "workspace")
@@ -57,8 +61,17 @@ class OpenSession:
         """It must have been admitted."""
         await self.blocking(self.host.prepare)
         self.agent = Agent(self._setup, self.host)
+        with suppress(FileNotFoundError):
+            self.agent.unheard = loads(self._unheard.read_bytes())
+            self._unheard.unlink()
         await self.agent.start()
         return self.agent
+
+    def listed(self) -> Json:
+        asks = self.agent and self.agent.is_asking
+        state = "working" if self.idle_since is None else "asking" if asks else "idle"
+        named = {"upstream": self._setup.upstream.name, "workspace": self.workspace.name}
+        return {**named, "turn": self.turn, "state": state, "started_at": timestamp(self._began)}
 
     def release(self) -> None:
         self.idle_since = time.monotonic()
@@ -87,6 +100,8 @@ class OpenSession:
 
     def _put_away(self) -> None:
         if self.workspace.journal.turns:
+            if self.agent and self.agent.unheard:
+                replace_file(self._unheard, dumps(self.agent.unheard))
             self.workspace.checkpoint()
         else:  # no handle names it
             remove(self.workspace.folder)
@@ -144,6 +159,9 @@ class Processes:
         except TimeoutError:
             limit = f"limits.agent_processes ({most})"
             raise BusyError(f"As many agents are at work as {limit} allows.") from None
+
+    def listed(self) -> list[Json]:
+        return [session.listed() for session in self._admitted]
 
     def forget(self, session: OpenSession) -> None:
         self._open.discard(session)

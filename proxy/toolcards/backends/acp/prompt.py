@@ -7,7 +7,7 @@ from toolcards.backends.acp.child import AgentError, Child
 from toolcards.backends.backend import Sink
 from toolcards.jsontext import Json, member
 from toolcards.model.cards import Decision
-from toolcards.model.events import End, Event, Failure
+from toolcards.model.events import CallUpdate, End, Event, Failure, TextDelta
 from toolcards.protocols.acp.api import ANSWERS, PROMPT
 from toolcards.protocols.acp.decoder import CANCELLED, TurnDecoder
 
@@ -28,7 +28,7 @@ class Prompt:
         self.session_id = session_id
         # Why it was cancelled, and whether it waits for answers.
         self.cancelled: Failure | None = None
-        self.paused = False
+        self.paused = self.has_spoken = False
         self.result = child.request(PROMPT, {"sessionId": session_id, "prompt": prompt})
         self._child = child
         self._backlog_bytes = backlog_bytes
@@ -72,6 +72,7 @@ class Prompt:
             while True:
                 self._wake.clear()
                 events = self._events()
+                self.has_spoken = self.has_spoken or any(map(_is_shown, events))
                 if events and isinstance(events[-1], End):
                     return events
                 if not sink.send(events):
@@ -112,6 +113,10 @@ class Prompt:
         for request_id in (*self._decoder.withdraw(), *unread):
             self._child.send(id=request_id, result=CANCELLED)
         self._backlog, self._size = [], 0
+
+
+def _is_shown(event: Event) -> bool:
+    return isinstance(event, CallUpdate) or (type(event) is TextDelta and bool(event.text.strip()))
 
 
 def _replaces(message: Json, earlier: Json) -> bool:

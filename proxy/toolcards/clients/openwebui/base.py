@@ -25,7 +25,7 @@ class BaseEncoder(InsertingEncoder):
     def label(self, card: Card) -> str:
         """A closed card shows only its name, and has no neutral mark and no nesting."""
         name = self._labels.prefix(card) + card.name + (_UNKNOWN if card.may_have_failed else "")
-        about = subject(card.name, card.input, card.result, self.options.styles)
+        about = subject(card.name, card.input, self.options.styles)
         return well_formed(f"{name}{_ABOUT}{about}" if about else name)
 
     def citation(self, event: Citation) -> bytes:

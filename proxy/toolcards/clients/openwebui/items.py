@@ -3,9 +3,9 @@
 import re
 from base64 import b64decode
 
-from toolcards.clients.labels import file_paragraph
+from toolcards.clients.labels import file_paragraph, link
 from toolcards.clients.openwebui.base import image_entry, is_inline_image
-from toolcards.display.patches import changed_files
+from toolcards.display.patches import changes_total
 from toolcards.display.plaintext import call_block, result_text
 from toolcards.display.text import (
     as_on_a_terminal,
@@ -99,7 +99,7 @@ def outputs(card: Card) -> list[Json]:
 
 def notes(card: Card) -> list[Json]:
     """An item of a type that Open WebUI does not know shows its text, and is in no history."""
-    if changed_files(card.name, card.result):
+    if changes_total(card.name, card.input):
         text = _changes_text(card)
     else:
         text = "".join(map(_file_text, card.attachments))
@@ -128,7 +128,7 @@ def _changes_text(card: Card) -> str:
     text = fenced_block(start, "diff")
     if more := count_lines(whole) - count_lines(start):
         text += f"The card above has {counted(more, 'more line')}.\n\n"
-    return text + "".join(map(file_paragraph, card.attachments))
+    return text + " · ".join(link(file.title, file.url) for file in card.attachments) + "\n\n"
 
 
 def _file_text(file: ResultFile) -> str:

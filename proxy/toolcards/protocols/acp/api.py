@@ -1,19 +1,31 @@
 """ACP as an upstream's API. What it dumps is for `backends.acp`, which talks to the process."""
 
 import re
-from urllib.parse import quote
+from collections.abc import Iterator
+from dataclasses import replace
+from hashlib import sha256
 
 from toolcards.history.memory import hash_of
 from toolcards.history.rebuild import History
-from toolcards.jsontext import Json, dumps, load_object, member, string
+from toolcards.jsontext import Json, as_text, dumps, load_object, member, string
 from toolcards.model.events import Event, Start
-from toolcards.model.messages import Answer, Attachment, Content, Text, plain_text
+from toolcards.model.messages import (
+    Answer,
+    AnyMessage,
+    Attachment,
+    Content,
+    Message,
+    Part,
+    Text,
+    plain_text,
+)
 from toolcards.model.request import Request, bad_request
 from toolcards.model.session import Session
 from toolcards.protocols.acp import NAME
 from toolcards.protocols.acp.decoder import TurnDecoder
+from toolcards.protocols.acp.job import Job, Upload
 from toolcards.protocols.api import Api, Outgoing, refuse_for_agent
-from toolcards.protocols.attachments import attachment, split_data_url
+from toolcards.protocols.attachments import data_of, split_data_url
 from toolcards.protocols.decoder import CUT, DecoderOptions, Expected, reported
 from toolcards.protocols.recap import as_one_message, instructions
 from toolcards.protocols.upstream import Upstream
@@ -22,13 +34,8 @@ PROMPT, ANSWERS = "session/prompt", "session/request_permission"
 # The client's answer to a request of the agent's own invention, which ends nothing.
 _NO_SUCH_METHOD = -32601
 _MARKS = re.compile(rb'\A\s*\{.*"jsonrpc"')
-# For each kind of block, the capability that an agent must have, and what a user calls it.
-_NEEDS = {
-    "image": ("image", "images"),
-    "audio": ("audio", "audio"),
-    "resource": ("embeddedContext", "files"),
-}
-_LEFT_OUT = {"type": "text", "text": "[An attachment of an earlier message could not be sent.]"}
+_MEDIA = ("image", "audio")
+_WEB = ("http://", "https://")
 
 
 class AcpApi(Api):
@@ -43,25 +50,30 @@ class AcpApi(Api):
         if history.decisions:
             return Outgoing(ANSWERS, dumps(history.decisions), expected=Expected(handle=handle))
         refuse_for_agent(request, NAME)
-        parts = as_one_message(history.new_steps() if handle else history.steps)
-        if not parts:
+        steps = history.new_steps() if handle and not handle.get("untold") else history.steps
+        said = [_without_files(step) for step in steps]
+        uploads = list(_uploads(steps))
+        if not ((parts := as_one_message(said)) or uploads):
             raise bad_request("An agent needs a new message from the user to answer.")
         # There is no system prompt, so it goes with the first message, and again when it changes.
-        system = instructions(history.steps)
-        if system and hash_of(system) != handle.get("instructions"):
-            parts.insert(0, Text(f"Instructions for this conversation:\n\n{system}\n\n"))
-            handle = {**handle, "instructions": hash_of(system)}
-        last = history.steps[-1]
-        earlier = len(parts) - (0 if isinstance(last, Answer) else len(last.parts))
-        body = {
-            "prompt": [_block(part, is_new=at >= earlier) for at, part in enumerate(parts)],
-            # Where the user's last message begins in it.
-            "new": earlier,
-            # What a new session takes its files from, and what its branches have in common.
-            "parent": session.parent_handle or session.handle,
-            "chat": request.conversation and hash_of(repr((request.conversation, request.user))),
-        }
-        return Outgoing(PROMPT, dumps(body), expected=Expected(handle=handle))
+        system, last = instructions(history.steps), history.steps[-1]
+        is_told = not system or hash_of(system) == handle.get("instructions")
+        words = last.said.strip() if isinstance(last, Message) else ""
+        job = Job(
+            turn=session.reply,
+            user=request.user,
+            parent=session.parent_handle or session.handle,
+            chat=request.conversation and hash_of(repr((request.conversation, request.user))),
+            instructions="" if is_told else f"Instructions for this conversation:\n\n{system}\n\n",
+            instructions_hash=hash_of(system),
+            blocks=list(map(_block, parts)),
+            has_recap=any(isinstance(step, Answer) for step in steps),
+            uploads=uploads,
+            command=words if words.startswith("/") else "",
+            choice=upstream.choice_in(request.model) or "",
+            effort=as_text(request.settings.reasoning_effort or ""),
+        )
+        return Outgoing(PROMPT, dumps(job), expected=Expected(handle=handle))
 
     def recognises(self, reply: bytes) -> bool:
         return bool(_MARKS.match(reply)) and b'"session/' in reply
@@ -85,35 +97,63 @@ class AcpApi(Api):
         return events + decoder.finish({}, CUT)
 
 
-def fitted(prompt: list[Json], new: int, capabilities: Json) -> tuple[list[Json], str]:
-    """The prompt for this agent, and what it cannot take of the blocks from `new` on, if any.
-
-    An earlier file is replaced by a note, or else it would fail every later message too.
-    """
-    taken, blocks = member(capabilities, "promptCapabilities"), []
-    for at, block in enumerate(prompt):
-        capability, words = _NEEDS.get(block["type"], ("", ""))
-        lacks = capability and not taken.get(capability)
-        if lacks and at >= new:
-            return [], words
-        blocks.append(_LEFT_OUT if lacks else block)
-    return blocks, ""
+def fitted(blocks: list[Json], capabilities: Json) -> list[Json]:
+    """Without the images and audio that this agent cannot take. It has them as files."""
+    taken = member(capabilities, "promptCapabilities")
+    return [one for one in blocks if one["type"] not in _MEDIA or taken.get(one["type"])]
 
 
-def _block(part: Content, *, is_new: bool) -> Json:
-    if isinstance(part, Attachment) and (encoded := split_data_url(part.url)):
-        part = attachment(part.url, encoded[0], part.name, "messages")
+def _file_of(part: Part) -> Attachment | None:
+    return part.file if isinstance(part, Text) else part if isinstance(part, Attachment) else None
+
+
+def _without_files(step: AnyMessage) -> AnyMessage:
+    """Some agents drop a document in a prompt, and others fail at it in every later turn."""
+
+    def stays(part: Content) -> bool:
+        file = _file_of(part)
+        return not file or file.url.startswith(_WEB) or _media(file) is not None
+
+    if isinstance(step, Answer) or all(map(stays, step.parts)):
+        return step
+    return replace(step, parts=list(filter(stays, step.parts)))
+
+
+def _media(file: Attachment) -> Json | None:
+    media_type, data = split_data_url(file.url) or ("", "")
+    kind = media_type.partition("/")[0]
+    is_drawing = media_type == "image/svg+xml"  # no model takes one as an image
+    return (
+        {"type": kind, "mimeType": media_type, "data": data}
+        if kind in _MEDIA and not is_drawing
+        else None
+    )
+
+
+def _uploads(steps: list[AnyMessage]) -> Iterator[Upload]:
+    for step in (step for step in steps if isinstance(step, Message)):
+        is_new = step is steps[-1]
+        for kept in step.kept_files:
+            yield Upload(kept.file_id, kept.name, file_id=kept.file_id, is_new=is_new)
+        for file in filter(None, map(_file_of, step.parts)):
+            if file.url.startswith(_WEB):
+                continue
+            try:
+                if not file.url.startswith("data:"):  # it could make the agent read a file unasked
+                    raise ValueError
+                data = data_of(file.url)
+            except ValueError:
+                if not is_new:  # it would fail every later message too
+                    continue
+                text = f"An agent needs this {file.kind} as base64 data or an http URL."
+                raise bad_request(text) from None
+            media_type = file.url[5:100].partition(",")[0].partition(";")[0]
+            name = file.name or f"{file.kind}.{media_type.partition('/')[2].partition('+')[0]}"
+            yield Upload(hash_of(name, sha256(data).hexdigest()), name, data, is_new=is_new)
+
+
+def _block(part: Content) -> Json:
     if not isinstance(part, Attachment):
         return {"type": "text", "text": plain_text(part)}
-    if not (encoded := split_data_url(part.url)):
-        # Any other address could make the agent read a file without asking.
-        if not part.url.startswith(("http://", "https://")):
-            if not is_new:
-                return _LEFT_OUT
-            raise bad_request(f"An agent needs this {part.kind} as base64 data or an http URL.")
-        return {"type": "resource_link", "uri": part.url, "name": part.name or part.kind}
-    media_type, data = encoded
-    if part.kind != "file":
-        return {"type": part.kind, "mimeType": media_type, "data": data}
-    file = {"uri": f"attachment:{quote(part.name)}", "mimeType": media_type, "blob": data}
-    return {"type": "resource", "resource": file}
+    link = {"type": "resource_link", "uri": part.url, "name": part.name or part.kind}
+    return _media(part) or link

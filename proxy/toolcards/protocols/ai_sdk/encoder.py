@@ -75,7 +75,11 @@ class UiMessageEncoder(AppEncoder):
         return _event("finish-step") + _event("finish", **ending) + sse.DONE
 
     def write_failure(self, failure: Failure) -> bytes:
-        return _event("error", errorText=failure.message) + sse.DONE
+        return error_frames(failure.message)
+
+
+def error_frames(message: str) -> bytes:
+    return _event("error", errorText=message) + sse.DONE
 
 
 def _counts(usage: Usage) -> Json:

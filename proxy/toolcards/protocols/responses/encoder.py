@@ -6,7 +6,7 @@ events has the same ids and sequence numbers.
 
 from msgspec.structs import asdict
 
-from toolcards.jsontext import Json, as_input, as_text, member, objects, present, string
+from toolcards.jsontext import Json, as_input, as_text, member, objects, present, string, without
 from toolcards.model.cards import Card
 from toolcards.model.events import (
     CallDelta,
@@ -25,12 +25,14 @@ from toolcards.protocols.encoder import WAITING, EncoderOptions
 from toolcards.protocols.parts import Finish, Kind, PartsEncoder
 from toolcards.protocols.responses import made
 from toolcards.protocols.responses.items import ADDED, DONE
+from toolcards.protocols.responses.load import ResponsesRequest
 
 # The fields of a request that its response repeats.
 _REPEATED = (
     *("instructions", "max_output_tokens", "metadata", "parallel_tool_calls", "reasoning"),
     *("temperature", "text", "tool_choice", "tools", "top_p", "user"),
 )
+_MAY_HOLD_KEYS = ("authorization", "headers", "server_url")
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 # For each type of part: its events' stem, the stem of those that open and close it, and its field.
 _PARTS = {
@@ -45,7 +47,10 @@ class ResponseEncoder(PartsEncoder):
 
     def __init__(self, options: EncoderOptions, request: Request) -> None:
         super().__init__(options, request.call_ids())
-        body = request.body
+        assert isinstance(request, ResponsesRequest)
+        body, previous = request.body, request.previous_response or None
+        self.id = f"resp_{self.token}"
+        self._own = {"previous_response_id": previous, "background": request.background}
         # The response's fields, and its items as they stand.
         self.fields: Json = {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
         self.fields.update(present(**{key: body.get(key) for key in _REPEATED}))
@@ -85,6 +90,10 @@ class ResponseEncoder(PartsEncoder):
             self._cut_short = True
             self.close_part()
         return self._response(self._ending or {"status": "failed"})
+
+    def so_far(self) -> Json:
+        response = self._response(self._ending or {"status": "in_progress", "usage": None})
+        return {**response, "output": list(self.output)}
 
     def write_start(self) -> bytes:
         opening = {"response": self._response({"status": "in_progress", "usage": None})}
@@ -236,22 +245,26 @@ class ResponseEncoder(PartsEncoder):
         error = {"code": string(own, "code") or failure.code, **said}
         raised = self.emit("error", {**error, "error": {"type": "toolcards_error", **error, **own}})
         code = "rate_limit_exceeded" if failure.status == 429 else "server_error"
-        self._ending = {"status": "failed", "error": {"code": code, "message": failure.message}}
+        status = "cancelled" if failure.code == "stopped" else "failed"
+        self._ending = {"status": status, "error": {"code": code, "message": failure.message}}
         self._ending["usage"] = self.usage and _usage(self.usage)
         return raised + self.emit("response.failed", {"response": self._response(self._ending)})
 
     def _response(self, state: Json) -> Json:
-        return {
+        response = {
             "created_at": self.options.created,
             "model": self.model,
             **self.fields,
             "error": None,
             "incomplete_details": None,
             **state,
-            "id": f"resp_{self.token}",
+            **self._own,
+            "id": self.id,
             "object": "response",
             "output": self.output,
         }
+        response["tools"] = [without(tool, *_MAY_HOLD_KEYS) for tool in objects(response["tools"])]
+        return response
 
     def _new_id(self, prefix: str) -> str:
         return made.item_id(prefix, self.token, len(self.output))
@@ -331,6 +344,11 @@ class ResponseEncoder(PartsEncoder):
                 del self._deltas[index]
                 return text
         return as_text(card.input)
+
+
+def lost_frame(message: str, position: int) -> bytes:
+    error = {"code": "server_error", "message": message, "param": None}
+    return sse.named({**error, "error": error, "type": "error", "sequence_number": position})
 
 
 def _usage(usage: Usage) -> Json:

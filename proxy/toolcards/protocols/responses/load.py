@@ -1,10 +1,13 @@
 """A Responses request in."""
 
+from dataclasses import dataclass, replace
+
 from toolcards.history.pairing import pair
 from toolcards.jsontext import (
     Json,
     as_input,
     as_text,
+    dumps,
     load_object,
     member,
     objects,
@@ -25,27 +28,68 @@ from toolcards.model.messages import (
     Result,
     Text,
 )
-from toolcards.model.request import Incoming, Request, Settings, Tool, bad_request
+from toolcards.model.request import Incoming, Request, RequestError, Settings, Tool, bad_request
 from toolcards.protocols.attachments import attachment, data_url, split_data_url
 from toolcards.protocols.fields import listed, model_in_body, required, wants_stream
 from toolcards.protocols.responses import NAME, made
 from toolcards.protocols.responses.items import media_type_of, reasoning_of, text_of
 
-_UNSERVED = {
-    "previous_response_id": "Send the whole conversation in `input`.",
-    "background": "Keep the request open until the response has ended.",
-}
+# The proxy serves these itself.
+_NOT_FOR_UPSTREAM = ("previous_response_id", "background")
 # The fields and items that stand for something which only the upstream has.
 _UNTRANSLATABLE = ("conversation", "prompt", "context_management", "top_logprobs", "moderation")
 _UNTRANSLATABLE_ITEMS = ("item_reference", "compaction", "compaction_trigger")
 _ROLES = ("user", "assistant", "system", "developer")
 
 
-def load_request(incoming: Incoming) -> Request:
-    body, conversation, repairs = incoming.body, _Conversation(), list[Change]()
-    for key, advice in _UNSERVED.items():
-        if body.get(key):
-            raise bad_request(f"This route does not take `{key}`. {advice}")
+@dataclass(kw_only=True)
+class ResponsesRequest(Request):
+    """With a `previous_response`, it has no messages until `load_after`."""
+
+    incoming: Incoming
+    previous_response: str
+    background: bool
+    # What it adds to the input of the responses before it.
+    own_input: list[Json]
+
+
+def load_request(incoming: Incoming) -> ResponsesRequest:
+    body, sent = incoming.body, incoming.body.get("input")
+    previous, background = string(body, "previous_response_id"), body.get("background") is True
+    if background and body.get("store") is False:
+        raise bad_request("A `background` response has to be stored, so leave out `store`.")
+    if previous and body.get("conversation"):
+        raise bad_request("Give `previous_response_id` or `conversation`, and not both.")
+    said = [{"role": "user", "content": sent}] if isinstance(sent, str) else None
+    own_input = said or [item for _, item in listed(body, "input")]
+    if previous:
+        request = Request(protocol=NAME, model=model_in_body(incoming), stream=False)
+    else:
+        request = _load(incoming, without(body, *_NOT_FOR_UPSTREAM) if background else None)
+    return ResponsesRequest(
+        **vars(request),
+        incoming=incoming,
+        previous_response=previous,
+        background=background,
+        own_input=own_input,
+    )
+
+
+def load_after(request: ResponsesRequest, earlier: list[Json], most_bytes: int) -> ResponsesRequest:
+    """Each of `earlier` has the `input` that a response added, and that `response`."""
+    items = [item for one in earlier for item in (*one["input"], *one["response"]["output"])]
+    body = {
+        **without(request.incoming.body, *_NOT_FOR_UPSTREAM),
+        "input": items + request.own_input,
+    }
+    if len(dumps(body)) > most_bytes:
+        message = f"With the responses before it, this is over limits.request_bytes ({most_bytes})."
+        raise RequestError(413, "request_too_large", message)
+    return replace(request, **vars(_load(request.incoming, body)))
+
+
+def _load(incoming: Incoming, changed: Json | None) -> Request:
+    body, conversation, repairs = changed or incoming.body, _Conversation(), list[Change]()
     if string(body, "instructions"):
         conversation.said.append(Message("system", [Text(body["instructions"])], synthetic=True))
     if isinstance(sent := body.get("input"), str):
@@ -64,7 +108,7 @@ def load_request(incoming: Incoming) -> Request:
     return Request(
         protocol=NAME,
         body=body,
-        raw=incoming.raw,
+        raw=None if changed else incoming.raw,
         model=model_in_body(incoming),
         stream=wants_stream(body),
         messages=pair(conversation.said, repairs),

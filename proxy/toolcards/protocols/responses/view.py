@@ -17,6 +17,9 @@ class ResponsesView(View):
     def load_request(self, incoming: Incoming) -> Request:
         return load_request(incoming)
 
+    def sample_request(self) -> Request:
+        return load_request(Incoming({"model": "replay", "input": "", "stream": True}, b"", {}, {}))
+
     def encoder(self, request: Request, options: EncoderOptions) -> Encoder:
         forwarding = options.upstream_api == NAME
         return (ForwardingEncoder if forwarding else ResponseEncoder)(options, request)

@@ -8,12 +8,11 @@ import { callBadge, duration, shownState, tile } from "./format.js";
 import { icon } from "./icons.js";
 import { drawPanel } from "./panels.js";
 
-const RANK = { pending: 0, running: 1, success: 2, error: 2, interrupted: 2 };
 const NO_RESULT = {
   pending: "Nobody has said that this call ran.",
   client: "The client runs this call. Its result comes with the client's next request.",
   asked: "This call waits for an approval.",
-  allowed: "This call was allowed. The next reply has its outcome.",
+  allowed: "This call was allowed, and has not begun.",
   denied: "This call was refused, and did not run.",
   unknown: "The backend said only that this call ended. It may have failed.",
   running: "Waiting for the result.",
@@ -39,7 +38,6 @@ export class Card {
   #version = 0;
   #loaded = 0;
   #raw = false;
-  #settled = false;
   extras = new Extras();
 
   constructor(open) {
@@ -50,13 +48,9 @@ export class Card {
     this.node.card = this;
   }
 
-  /** A reply that has ended has the last word: one that asks puts its running calls back. */
-  update(call, replyEnded) {
+  update(call) {
     const old = this.call;
-    const behind = this.#settled || RANK[call.state] < RANK[old?.state];
-    if (old && (RANK[old.state] === 2 || (behind && !replyEnded))) return;
-    if (call.approval === "asked" && old?.decided_by) return;
-    this.#settled = replyEnded;
+    if (old === call || (old && sameBut("", old, call))) return;
     this.call = call;
     this.extras.update(call);
     if (old && call.progress !== old.progress && sameBut("progress", old, call)) return;
@@ -68,7 +62,8 @@ export class Card {
       category: call.category,
     });
     if (old?.category !== call.category) fill(kind, tile(call.category));
-    summary.textContent = summary.title = call.summary;
+    summary.textContent = call.summary;
+    summary.title = call.command || call.summary;
     outcome.textContent = outcome.title = call.outcome ?? "";
     took.textContent = duration(call.duration_ms);
     fill(state, callBadge(call));
@@ -76,7 +71,7 @@ export class Card {
   }
 
   tick() {
-    const elapsed = msSince(this.call.started_at);
+    const elapsed = msSince(this.call.decided_at ?? this.call.started_at);
     if (elapsed >= 1000) this.parts[3].textContent = duration(elapsed);
   }
 

@@ -1,129 +1,110 @@
 // The chat box: an ordinary client of the proxy's /v1. The feed shows what comes of it.
 
-import { events } from "./api.js";
+import { post } from "./api.js";
 import { $ } from "./dom.js";
 import { failure } from "./errors.js";
-import { isOwn, keepPrompt, newConversation, restore } from "./history.js";
 import { askForKey, authorization, chooseModel, listModels, model } from "./models.js";
 import { go } from "./place.js";
-import { answering } from "./questions.js";
 import { thread } from "./thread.js";
 
+const PREFIX = "viewer_";
 // Not every way of clicking twice is counted in `detail`.
 const DOUBLE_CLICK_MS = 500;
-const TYPED_ANSWER = /^\s*(yes|always|no)\.?\s*$/i;
-const STOPPED = new Error("Stopped before the proxy answered.");
 const form = $("#chat");
 const { message } = form.elements;
 const chats = new Map();
 let shown = chatOf("");
 let lastClick = -Infinity;
 
-/** What the box holds under one conversation. `asked` are the cards that its last reply asked for. */
+const isOwn = (conversation) => conversation.startsWith(PREFIX);
+
+function newConversation() {
+  const bytes = crypto.getRandomValues(new Uint8Array(12));
+  return PREFIX + [...bytes].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
+/** What the box holds under one conversation. */
 function chatOf(id) {
-  const blank = { draft: "", model: "", messages: null, problem: null, stop: null };
-  if (!chats.has(id)) chats.set(id, { id, ...blank, asked: new Set(), caller: null, ended: null });
+  if (!chats.has(id)) chats.set(id, { id, draft: "", model: "", problem: null, stop: null });
   return chats.get(id);
 }
 
+/** The id of the turn that is under way in the box's conversation, whoever began or resumed it. */
+function running() {
+  const heading = isOwn(shown.id) && thread.newest?.heading;
+  return heading?.state === "open" ? heading.id : null;
+}
+
 function draw() {
-  const { id, draft, problem, stop } = shown;
+  const { id, draft, problem } = shown;
+  const isBusy = Boolean(shown.stop || running());
   if (message.value !== draft) message.value = draft;
   message.placeholder = !id || isOwn(id) ? "Send a message" : "Start a new chat";
   Object.assign($("#chat-problem"), { textContent: problem?.message ?? "", hidden: !problem });
-  if ($(stop ? "#send" : "#stop") === document.activeElement) message.focus();
-  $("#send").hidden = Boolean(stop);
-  $("#stop").hidden = !stop;
+  if ($(isBusy ? "#send" : "#stop") === document.activeElement) message.focus();
+  $("#send").hidden = isBusy;
+  $("#stop").hidden = !isBusy;
 }
 
-async function send(chat, contents) {
+/** The proxy has the history, so this sends only the message and the turn on screen before it. */
+async function send(chat, content, previous) {
   const { signal } = chat.stop;
-  // The reply that followed such an answer went only to the store.
-  if (thread.answeredByAdmin(chat.asked)) chat.messages = null;
-  chat.messages ??= await restore(chat.id);
-  const said = contents.map((content) => ({ role: "user", content }));
   const response = await fetch("v1/chat/completions", {
     method: "POST",
     signal,
     headers: {
       "content-type": "application/json",
       "x-conversation-id": chat.id,
-      ...chat.caller.authorization,
+      ...(previous && { "x-previous-reply-id": previous }),
+      ...authorization(),
     },
-    body: JSON.stringify({
-      model: chat.caller.model,
-      messages: [...chat.messages, ...said],
-      stream: true,
-    }),
+    body: JSON.stringify({ model: chat.model, messages: [{ role: "user", content }], stream: true }),
   });
   if (!response.ok) throw await failure(response);
-  chat.asked.clear();
-  const answer = { role: "assistant", content: "" };
-  chat.messages.push(...said, answer);
-  keepPrompt(chat.id, contents.at(-1));
-  try {
-    for await (const { choices, tool_card: card } of events(response)) {
-      answer.content += choices?.[0]?.delta?.content ?? "";
-      if (card?.approval === "asked") chat.asked.add(card.id);
-    }
-  } catch (error) {
-    // Tools may have run by now, so the message is not offered for sending again.
+  // Tools may have run by now, so the message is not offered for sending again.
+  await response.body.pipeTo(new WritableStream()).catch((error) => {
     if (!signal.aborted) chat.problem = error;
-  }
+  });
 }
 
 form.onsubmit = async (event) => {
   event.preventDefault();
   const content = message.value;
-  if (shown.stop || !content.trim()) return;
+  if (shown.stop || running() || !content.trim()) return;
   shown.draft = "";
-  const [, decision] = TYPED_ANSWER.exec(content) ?? [];
-  if (decision && isOwn(shown.id) && thread.newest?.questions.waiting.length) {
-    draw();
-    return thread.newest.questions.answer(decision.toLowerCase());
-  }
-  const chat = isOwn(shown.id) ? shown : Object.assign(chatOf(newConversation()), { messages: [] });
+  const chat = isOwn(shown.id) ? shown : chatOf(newConversation());
+  Object.assign(chat, { model: model(), problem: null, stop: new AbortController() });
   if (chat !== shown) {
     thread.expect(chat.id);
     go({ conversation: chat.id });
   }
-  chat.model = model();
-  chat.caller = { model: chat.model, authorization: authorization() };
-  await converse(chat, [content]).catch((error) => {
-    if (error === STOPPED) return;
-    chat.problem = error;
-    chat.draft ||= content;
-    draw();
-  });
-};
-
-async function converse(chat, contents) {
-  Object.assign(chat, { problem: null, stop: new AbortController() });
-  const { promise, resolve } = Promise.withResolvers();
-  chat.ended = promise;
   thread.follow();
   draw();
   try {
-    await send(chat, contents);
+    await thread.opened;
+    await send(chat, content, thread.lastAnswered?.heading.id);
   } catch (error) {
-    if (chat.stop.signal.aborted) throw STOPPED;
     if (error.status === 401) askForKey();
     if (error.status >= 500) listModels();
-    throw error;
-  } finally {
-    chat.stop = null;
-    draw();
-    resolve();
+    if (!chat.stop.signal.aborted) {
+      chat.problem = error;
+      chat.draft ||= content;
+    }
   }
-}
-
-// With another key or model, the proxy would not take these for answers. So `caller` stays as it is.
-answering.inChat = (conversation, answers) => {
-  const chat = chats.get(conversation);
-  if (!answers.every(([id]) => chat?.asked.has(id))) return null;
-  const contents = answers.map(([id, decision]) => `${decision} ${id}`);
-  return chat.ended.then(() => converse(chat, contents));
+  // The next message must follow this turn, even if the feed is behind.
+  if (thread.conversation === chat.id) await thread.load();
+  chat.stop = null;
+  draw();
 };
+
+function stop() {
+  const chat = shown;
+  if (chat.stop) return chat.stop.abort();
+  post(`replies/${running()}/stop`).catch((error) => {
+    chat.problem = error;
+    draw();
+  });
+}
 
 /** Send and Stop take each other's place, so the second click of a double click is for neither. */
 function isSecondClick({ detail, timeStamp }) {
@@ -140,7 +121,7 @@ message.onkeydown = (event) => {
 };
 for (const name of ["listed", "typed"]) form.elements[name].oninput = () => (shown.model = model());
 $("#send").onclick = (event) => !isSecondClick(event);
-$("#stop").onclick = (event) => void (isSecondClick(event) || shown.stop?.abort());
+$("#stop").onclick = (event) => void (isSecondClick(event) || stop());
 shown.draft = message.value;
 
 export const isWriting = () => Boolean(message.value);
@@ -153,6 +134,8 @@ export function showChat() {
 }
 
 /** One of the box's own conversations goes on with the model of its newest reply. */
-export function adoptModel(name) {
-  if (name && isOwn(shown.id) && !shown.model) chooseModel((shown.model = name));
+export function adopt(newest) {
+  if (newest && shown.id === thread.conversation && isOwn(shown.id) && !shown.model)
+    chooseModel((shown.model = newest.model));
+  draw();
 }

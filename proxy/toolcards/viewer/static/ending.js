@@ -12,10 +12,10 @@ const CUT_SHORT = new Map([
 ]);
 const USUAL_ENDS = [null, "stop", "tool_calls", "function_call"];
 
-export function silence(ms) {
+export function silence(ms, onlyKeepsAlive = false) {
   const seconds = Math.floor(ms / 1000);
   const long = seconds < 120 ? `${seconds} s` : `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
-  return `Waiting for the upstream, nothing for ${long}`;
+  return `Waiting for the upstream, ${onlyKeepsAlive ? "only keep-alives" : "nothing"} for ${long}`;
 }
 
 const note = (title, words) => [badge("warning", title), el("p", words)];

@@ -27,24 +27,36 @@ async function load(node) {
   }
 }
 
+function hostOf(url) {
+  const host = URL.parse(url)?.host ?? "not an address";
+  return host === location.host ? "" : host;
+}
+
 function draw({ name, media_type: type, url }) {
   const label = name || type || "File";
   const line = (...parts) => el("p.file", icon("file"), parts);
   if (!url) return line(label, el("span", "not kept: too large, or a path on the backend"));
   if (!url.startsWith("data:"))
-    return line(link(url, label) ?? label, el("span", URL.parse(url)?.host ?? "not an address"));
+    return line(link(url, label) ?? label, el("span", hostOf(url)));
   const bytes = decoded(url);
   if (!bytes) return line(label, el("span", "its data is not valid"));
-  const onclick = () => save(name || "attachment", bytes);
+  const onclick = () => save(name || `attachment${extension(url)}`, bytes);
   const button = el("button.plain", { onclick, "aria-label": `Save ${label}` }, "Save");
   const caption = line(label, el("span", size(bytes.length)), button);
   return /^data:image\//i.test(url) ? el("figure", picture(url, label), caption) : caption;
 }
 
+function extension(url) {
+  const [, subtype] = /^data:\w+\/([a-z0-9]+)/i.exec(url) ?? [];
+  return subtype ? `.${{ jpeg: "jpg", plain: "txt", octet: "bin" }[subtype] ?? subtype}` : "";
+}
+
 function picture(url, label) {
   const onclick = () => (button.ariaPressed = String(button.ariaPressed !== "true"));
   const onerror = () => button.replaceWith(el("p.file", el("span", "This image cannot be shown.")));
-  const image = el("img", { src: url, alt: label, onerror });
+  // An SVG with only a viewBox has no size of its own, and shrinks to nothing.
+  const onload = () => image.clientWidth <= 24 && image.naturalWidth > 24 && (image.width = 240);
+  const image = el("img", { src: url, alt: label, onerror, onload });
   const button = el("button.zoom", { onclick, "aria-pressed": "false", title: "Enlarge" }, image);
   return button;
 }

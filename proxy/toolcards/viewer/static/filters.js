@@ -16,7 +16,7 @@ function apply() {
   clearTimeout(typing);
   typing = null;
   const chosen = Object.fromEntries(new FormData(form));
-  amend(chosen, { replace: typed && history.state === visit, state: typed ? visit : null });
+  amend(chosen, { replace: typed && history.state?.visit === visit, visit: typed ? visit : null });
 }
 
 form.oninput = ({ target }) => {
@@ -35,8 +35,8 @@ addEventListener("popstate", () => {
 });
 form.onreset = () => setTimeout(apply);
 
-/** Adds choices to the `tool` or `model` menu, in order. */
-export function offer(name, values) {
+/** Adds choices to a menu, in order. `labels` are the names of some. */
+export function offer(name, values, labels = new Map()) {
   const menu = form.elements[name];
   const known = new Set([...menu.options].map((option) => option.value));
   for (const value of new Set(values)) {
@@ -44,17 +44,24 @@ export function offer(name, values) {
     const next = [...menu.options].slice(1).find((option) => option.value.localeCompare(value) > 0);
     menu.add(el("option", { value }, value), next);
   }
+  for (const option of menu.options) option.text = labels.get(option.value) || option.text;
+}
+
+export function offerUsers(rows) {
+  const names = new Map(rows.map(({ user, user_name: name }) => [user, name]));
+  offer("user", [...names.keys()], names);
 }
 
 export async function loadChoices() {
   // The lists report a store that fails, and add the names that they come across.
-  const names = await get("names").catch(() => ({}));
+  const { user = {}, ...names } = await get("names").catch(() => ({}));
   for (const [name, values] of Object.entries(names)) offer(name, values);
+  offer("user", Object.keys(user), new Map(Object.entries(user)));
 }
 
 export function showFilters() {
   const now = filters();
-  for (const name of ["tool", "model"]) offer(name, [now[name]]);
+  for (const name of ["tool", "model", "user"]) offer(name, [now[name]]);
   if (!typing) for (const name of FILTERS) form.elements[name].value = now[name];
   $("#clear").hidden = !Object.values(now).some(Boolean);
 }

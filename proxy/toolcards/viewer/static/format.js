@@ -10,10 +10,27 @@ const STATES = {
   error: "Failed",
   interrupted: "Interrupted",
 };
+const DECIDERS = new Map([
+  ["user", "by the user"],
+  ["admin", "by the admin"],
+  ["config", "by the upstream's permissions setting"],
+  ["proxy", "because it could not be allowed only once"],
+  ["always", "by an earlier “always”"],
+  ["next message", "because the conversation went on without an answer"],
+  ["edit", "because the conversation was edited"],
+  ["time-out", "because no answer came in time"],
+  ["shutdown", "because the proxy shut down"],
+]);
 const CLOCK = new Intl.DateTimeFormat([], { hour: "2-digit", minute: "2-digit" });
 const DAY = new Intl.DateTimeFormat([], { month: "short", day: "numeric" });
 
 export const counted = (n, noun) => `${n.toLocaleString()} ${noun}${n === 1 ? "" : "s"}`;
+
+/** Users choose their own names, so the id is a hover away. */
+export const who = ({ user, user_name: name }) => el("bdi.who", { title: user }, name || user);
+
+export const decider = ({ decided_by: by, user_name: name }) =>
+  DECIDERS.get(by) ?? `by ${name || by}`;
 
 export function duration(ms) {
   if (ms == null) return "";
@@ -41,7 +58,8 @@ export function tokens(usage) {
   const read = usage?.prompt_tokens ?? usage?.input_tokens;
   const written = usage?.completion_tokens ?? usage?.output_tokens;
   if (typeof read !== "number" || typeof written !== "number") return "";
-  return `${read.toLocaleString()} tokens in, ${written.toLocaleString()} out`;
+  const floor = usage.complete === false ? "at least " : "";
+  return `${floor}${read.toLocaleString()} tokens in, ${written.toLocaleString()} out`;
 }
 
 /** A shape and a word, so that colour is never the only sign. */

@@ -31,6 +31,7 @@ const ACTIONS = {
   "/": () => $("#filters input").focus(),
   c: () => $("#chat textarea").focus(),
   n: () => $("#new").click(),
+  t: () => $("#show-team").click(),
   "?": () => $("#help").click(),
 };
 

@@ -2,12 +2,13 @@
 
 import { get, pause } from "./api.js";
 import { $, arrange, el, fill, problem } from "./dom.js";
-import { badge, callBadge, counted, duration, tile, time } from "./format.js";
+import { badge, callBadge, counted, decider, duration, tile, time, who } from "./format.js";
 import { FILTERS, address } from "./place.js";
 
 const PAGE = 30;
 // A request looks at a bounded stretch of the store, so a rare match can take several.
-const REQUESTS_PER_STEP = 5;
+const REQUESTS_PER_STEP = 20;
+const MOST_REQUESTS = 200;
 const REFRESH_MS = 400;
 
 class List {
@@ -16,24 +17,40 @@ class List {
   #query = {};
   #rows = new Map();
   #next = null;
-  #steps = 1;
   #stop = new AbortController();
   #refreshing = false;
   #stale = false;
+  #isRefresh = false;
+  // The cursor down to which the reader has asked for older rows. 0 stands for the very end.
+  #oldest = null;
 
   constructor(route, draw, nothing) {
     Object.assign(this, { route, draw, nothing });
     this.list = $(`#${route} ul`);
     this.footer = $(`#${route} footer`);
-    this.more = el("button", { onclick: () => this.#load(this.items, this.#next, 1, true) });
+    this.more = el("button", { onclick: () => this.#load(this.items, this.#next) });
+    this.scroller = $(`#${route} .scroll`);
+    this.scroller.addEventListener("scroll", () => this.#keepPlace());
   }
 
   search(query) {
     if (JSON.stringify(query) === JSON.stringify(this.#query)) return;
     this.#query = query;
-    this.#steps = 1;
     this.more.remove();
-    this.#load([], null, 1);
+    // Reload and Back come to where the reader was. A filter that is new begins at the top.
+    const { oldest, top = 0 } = JSON.parse(sessionStorage.getItem(this.#placeKey) ?? "{}");
+    const isReturn = history.state?.seen;
+    this.#load([], null, isReturn ? oldest : null, isReturn ? top : 0);
+  }
+
+  get #placeKey() {
+    return `toolcards-place-${this.route}-${JSON.stringify(this.#query)}`;
+  }
+
+  #keepPlace() {
+    if (this.list.ariaBusy && !this.#isRefresh) return;
+    const place = { oldest: this.#oldest, top: this.scroller.scrollTop };
+    sessionStorage.setItem(this.#placeKey, JSON.stringify(place));
   }
 
   /** Reloads what is shown. The slower that is, the longer it waits before the next time. */
@@ -45,29 +62,37 @@ class List {
       const began = performance.now();
       if (!this.list.ariaBusy) {
         this.#stale = false;
-        await this.#load([], null, this.#steps);
+        await this.#load([], null, this.#oldest);
       }
       await pause(Math.min(10_000, Math.max(REFRESH_MS, 4 * (performance.now() - began))));
     }
     this.#refreshing = false;
   }
 
-  async #load(kept, cursor, steps, further = false) {
+  /** It loads a page after `cursor`, and then all down to `oldest`. With `top` it scrolls there. */
+  async #load(kept, cursor, oldest = null, top = null) {
     this.#stop.abort();
     const { signal } = (this.#stop = new AbortController());
     const found = new Map(kept.map((item) => [item.id, item]));
-    const wanted = found.size + steps * PAGE;
+    const wanted = found.size + PAGE;
+    const isFurther = Boolean(cursor);
+    this.#isRefresh = top === null;
     this.list.ariaBusy = "true";
     try {
-      for (let asked = 0; asked < steps * REQUESTS_PER_STEP && found.size < wanted; asked++) {
+      for (let asked = 0; asked < MOST_REQUESTS; asked++) {
         const page = await get(this.route, { ...this.#query, cursor, limit: PAGE }, signal);
         for (const item of page.data) if (!found.has(item.id)) found.set(item.id, item);
         if (!(cursor = page.next)) break;
+        const hasPage = found.size >= wanted || asked + 1 >= REQUESTS_PER_STEP;
+        if (hasPage && (oldest == null || Number(cursor) <= oldest)) break;
       }
       this.items = [...found.values()];
       this.#next = cursor;
-      this.#steps += further;
+      this.#oldest = isFurther ? Number(cursor ?? 0) : oldest;
       this.#show();
+      if (top !== null) this.scroller.scrollTop = top;
+      this.#isRefresh = true;
+      this.#keepPlace();
       this.onload();
     } catch (error) {
       if (signal.aborted) return;
@@ -109,19 +134,27 @@ class List {
   }
 }
 
-const ENDINGS = { open: ["running", "Live"], error: ["error"], interrupted: ["interrupted"] };
+const ENDINGS = {
+  open: ["running", "Live"],
+  waiting: ["asked", "Waiting"],
+  error: ["error"],
+  interrupted: ["interrupted"],
+};
+
+// A row has no room for a key's hash, which says little.
+const isNamed = ({ user, user_name: name }) => Boolean(name) || !user.startsWith("key:");
 
 function drawConversation(one) {
   const calls = one.more_calls
     ? `${one.calls.toLocaleString()}+ calls`
     : counted(one.calls, "call");
-  const asks = one.state === "done" && one.waiting;
-  const ending = asks ? ["asked", "Waiting"] : ENDINGS[one.state];
+  const ending = ENDINGS[one.state];
   const content = [
     el("span.name", { title: one.title }, one.title || one.id),
     time(one.started_at),
     el(
       "span.facts",
+      isNamed(one) && el("span.cut", who(one)),
       el("span.cut", one.model),
       one.calls > 0 && el("span", calls),
       one.failed > 0 && !ending && el("span.failed", `${one.failed} failed`),
@@ -134,11 +167,12 @@ function drawConversation(one) {
 function drawCall(call) {
   const content = [
     tile(call.category),
-    el("span.name", { title: call.summary }, call.summary),
+    el("span.name", { title: call.summary }, call.command ? el("code", call.command) : call.summary),
     callBadge(call),
     el(
       "span.facts",
-      el("span.cut", call.name),
+      isNamed(call) && el("span.cut", who(call)),
+      el("span.cut", call.approval === "allowed" ? `allowed ${decider(call)}` : call.name),
       time(call.started_at),
       call.duration_ms != null && el("span", duration(call.duration_ms)),
     ),

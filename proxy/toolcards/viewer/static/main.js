@@ -1,15 +1,18 @@
 // Joins the parts: the address says what is shown, and the feed says when it is stale.
 
-import { adoptModel, isWriting, showChat } from "./chat.js";
+import "./login.js";
+import { adopt, isWriting, showChat } from "./chat.js";
 import { setClock } from "./clock.js";
 import { $ } from "./dom.js";
 import { Feed } from "./feed.js";
-import { loadChoices, offer, showFilters } from "./filters.js";
+import { loadChoices, offer, offerUsers, showFilters } from "./filters.js";
 import { icon } from "./icons.js";
 import "./keys.js";
 import { calls, conversations } from "./lists.js";
-import { amend, filters, go, place } from "./place.js";
+import { amend, filters, go, markSeen, place } from "./place.js";
 import { loadRefusals } from "./refusals.js";
+import { watchUpstreams } from "./status.js";
+import { team } from "./team.js";
 import { thread } from "./thread.js";
 
 const THEME = "toolcards-theme";
@@ -22,7 +25,7 @@ let revealed = null;
 const feed = new Feed({
   opened: () => thread.dropUnstored(),
   clock: ({ now }) => setClock(now),
-  changed: () => [conversations, calls].forEach((list) => list.refresh()),
+  changed: () => [conversations, calls, team].forEach((list) => list.refresh()),
   reply: (update) => thread.merge(update),
   gone: ({ id }) => thread.drop(id),
 });
@@ -40,6 +43,7 @@ function show() {
   const { conversation = "", reply = "", card = "" } = now;
   chosen ||= Boolean(conversation || now.new);
   showPanes(now);
+  document.body.dataset.team = $("#show-team").ariaPressed = String(Boolean(now.team));
   if (conversation !== thread.conversation) {
     thread.open(conversation);
     feed.watch(conversation);
@@ -57,15 +61,18 @@ function show() {
   calls.search({ ...filters(), conversation: now.only ? conversation : "" });
   conversations.mark(conversation);
   calls.mark(card);
+  team.show(Boolean(now.team), filters());
+  markSeen();
 }
 
-thread.onchange = () => adoptModel(thread.newest?.heading.model);
+thread.onchange = () => adopt(thread.newest?.heading);
 conversations.onload = () => {
   loadRefusals();
   const [newest] = conversations.items;
   if (!chosen && newest && !isWriting())
     amend({ conversation: newest.id, reply: newest.hit }, { replace: true });
   conversations.mark(thread.conversation);
+  offerUsers(conversations.items);
   offer(
     "model",
     conversations.items.map(({ model }) => model),
@@ -87,10 +94,11 @@ document.addEventListener("click", ({ target }) => {
 });
 $("#tabs").onclick = ({ target }) => {
   const name = target.closest("button")?.value;
-  if (name === "thread") amend({ pane: "" });
-  else if (name) amend({ side: name === "calls" && name, pane: narrow.matches && "side" });
+  if (name === "thread") amend({ pane: "", team: "" });
+  else if (name) amend({ side: name === "calls" && name, pane: narrow.matches && "side", team: "" });
 };
 narrow.onchange = show;
+$("#show-team").onclick = () => amend({ team: !place().team && "1" });
 $("#only").onchange = ({ target }) => amend({ only: target.checked && "1" });
 $("#help").onclick = () => $("#keys").showModal();
 $("#new").onclick = () => {
@@ -111,3 +119,4 @@ $("#base").textContent = new URL("v1", location.href).href;
 addEventListener("hashchange", show);
 show();
 loadChoices();
+watchUpstreams();

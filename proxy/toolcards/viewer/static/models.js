@@ -2,7 +2,6 @@
 
 import { $, el, fill } from "./dom.js";
 import { failure } from "./errors.js";
-import { report } from "./status.js";
 
 const RETRY_MS = 3000;
 const { listed, typed, key } = $("#chat").elements;
@@ -55,7 +54,6 @@ export async function listModels() {
   const words = ids.length ? "" : whyNone(error);
   if (note.textContent !== words) Object.assign(note, { textContent: words, hidden: !words });
   if (error?.status === 401) askForKey();
-  report({ upstreamDown: error?.status >= 500 && error.status !== 501 });
   if (error && !(error.status < 500) && !document.hidden) retry = setTimeout(listModels, RETRY_MS);
 }
 

@@ -1,23 +1,21 @@
 // One reply: the prompt, then text and cards in the order of their anchors.
-//
-// Updates come from the feed and from fetches, in any order. Text only grows and states only move
-// forward, so the further one always wins.
 
+import { isAdmin } from "./api.js";
+import { stopButton } from "./actions.js";
 import { Card } from "./card.js";
 import { msSince } from "./clock.js";
 import { arrange, el, fill, link, linked } from "./dom.js";
 import { SILENT_MS, ending, silence } from "./ending.js";
-import { badge, duration, time, tokens } from "./format.js";
+import { badge, duration, time, tokens, who } from "./format.js";
 import { icon } from "./icons.js";
 import { Prose } from "./prose.js";
 import { Questions } from "./questions.js";
 import { rebuildView } from "./rebuild.js";
 import { Timeline } from "./timeline.js";
+import { Turn } from "./turns.js";
 
 // Sub-agents that are nested deeper stand at this level, or no width would be left for them.
 const DEEPEST = 4;
-// A client's own way of answering a request for approval adds the card's id.
-const ANSWERED_CARD = /(?<=^(?:yes|always|no)) call_tc_\w+$/;
 
 setInterval(() => {
   for (const node of document.querySelectorAll(".reply[data-state=open]")) node.reply.tick();
@@ -25,7 +23,9 @@ setInterval(() => {
 
 export class Reply {
   cards = [];
-  questions = new Questions();
+  #turn = new Turn();
+  #drawnHeading = "";
+  #questions = new Questions();
   #texts = [];
   #timeline = new Timeline();
   #status = el("span.status");
@@ -37,6 +37,7 @@ export class Reply {
     el("summary", icon("chevron"), "Reasoning"),
     this.#reasoning,
   );
+  #stop = null;
   #sources = el("div.sources");
 
   constructor() {
@@ -50,24 +51,33 @@ export class Reply {
     this.node.reply = this;
   }
 
-  get calls() {
-    return this.cards.filter(Boolean).map(({ call }) => call);
+  get heading() {
+    return this.#turn.heading;
   }
 
-  update({ texts, calls, reasoning, ...heading }, open) {
-    this.earlier = heading.earlier ?? this.earlier;
-    if (!this.heading) this.#begin(heading);
-    if (!this.heading || this.heading.state === "open" || heading.state !== "open")
-      this.#head(heading);
-    for (const call of calls)
-      (this.cards[call.index] ??= new Card(open)).update(call, heading.state !== "open");
-    for (const [slot, text] of Object.entries(texts))
+  get earlier() {
+    return this.#turn.earlier;
+  }
+
+  get calls() {
+    return this.#turn.calls;
+  }
+
+  /** Text and reasoning only grow, so the longer wins. */
+  update(snapshot, open) {
+    const isNew = !this.heading;
+    this.#turn.merge(snapshot);
+    const { heading, calls } = this;
+    if (isNew) this.#begin(heading);
+    this.#head(heading);
+    for (const call of calls) (this.cards[call.index] ??= new Card(open)).update(call);
+    for (const [slot, text] of Object.entries(snapshot.texts))
       (this.#texts[slot] ??= new Prose()).update(text);
-    this.#think(reasoning ?? "");
-    this.questions.update(this.calls, this.heading.state !== "open");
+    this.#think(snapshot.reasoning ?? "");
+    this.#questions.update(calls, heading.state === "waiting");
     this.#drawFlow();
     this.#drawEnding();
-    this.#timeline.update(this.heading, this.calls);
+    this.#timeline.update(heading, calls);
     this.tick();
   }
 
@@ -75,10 +85,10 @@ export class Reply {
   tick() {
     const { state, started_at: began, last_byte_ms: heard } = this.heading;
     if (state !== "open") return;
-    const silent = heard == null ? 0 : msSince(began) - heard;
+    const silent = msSince(began) - (heard ?? this.heading.first_byte_ms ?? 0);
     const waiting = silent >= SILENT_MS && !this.calls.some((call) => call.state === "running");
     const thinking = !this.#thoughts.hidden && !this.flow.firstChild;
-    const words = waiting ? silence(silent) : thinking ? "Reasoning" : "Replying";
+    const words = waiting ? silence(silent, this.heading.only_keeps_alive) : thinking ? "Reasoning" : "Replying";
     if (!this.#status.firstChild) fill(this.#status, badge("running"));
     const shown = this.#status.firstChild;
     if (shown.title !== words) shown.lastChild.textContent = shown.title = words;
@@ -86,10 +96,12 @@ export class Reply {
   }
 
   #begin(heading) {
+    this.#ask(heading);
+    if (!isAdmin()) return;
     const rebuild = rebuildView(heading.id, heading.repairs);
+    this.#stop = stopButton(heading.id);
     this.#drawers.append(this.#timeline.button, rebuild.button);
     this.#timeline.body.after(rebuild.body);
-    this.#ask(heading);
   }
 
   /** Only what is new is added, which keeps the reader's selection. */
@@ -101,15 +113,16 @@ export class Reply {
   }
 
   #ask({ prompt, prompt_cut_at: limit }) {
-    fill(this.prompt, linked(prompt.replace(ANSWERED_CARD, "")));
+    fill(this.prompt, linked(prompt));
     if (!limit) return;
-    const words = `Only the first ${limit.toLocaleString()} characters of a prompt are kept.`;
+    const words = `Only the first ${limit.toLocaleString()} characters of a prompt are shown.`;
     this.prompt.after(el("p.prompt-cut", words));
   }
 
   #head(heading) {
-    if (JSON.stringify(heading) === JSON.stringify(this.heading)) return;
-    this.heading = heading;
+    const drawn = JSON.stringify(heading);
+    if (drawn === this.#drawnHeading) return;
+    this.#drawnHeading = drawn;
     Object.assign(this.node.dataset, { id: heading.id, state: heading.state });
     const facts = [
       time(heading.started_at),
@@ -117,20 +130,23 @@ export class Reply {
       tokens(heading.usage),
       heading.view !== "cards" && `${heading.view} view`,
       heading.session_origin === "branched" && "branched",
-      heading.user && `user ${heading.user}`,
+      who(heading),
     ];
     fill(
       this.facts,
       el("b", { title: heading.id }, heading.model),
       facts.map((fact) => fact && el("span", fact)),
-      heading.state === "open" && this.#status,
+      heading.state === "open" && [this.#status, this.#stop],
     );
     const sources = (heading.sources ?? []).map(source);
     fill(this.#sources, sources.length > 0 && [el("b", "Sources"), el("ol", sources)]);
   }
 
   #drawEnding() {
-    if (this.heading.state === "open") return;
+    if (["open", "waiting"].includes(this.heading.state)) {
+      this.ending.drawn = null;
+      return fill(this.ending);
+    }
     const has = { blank: !this.flow.firstChild, reasoned: !this.#thoughts.hidden };
     const drawn = JSON.stringify([this.heading, has]);
     if (drawn === this.ending.drawn) return;
@@ -150,7 +166,7 @@ export class Reply {
       under?.children.push(place);
     }
     const nodesOf = ({ card, children }) => {
-      const question = this.questions.nodeOf(card.call.id);
+      const question = this.#questions.nodeOf(card.call.id);
       const extras = card.extras.draw(question, children.flatMap(nodesOf));
       return extras ? [card.node, extras] : [card.node];
     };

@@ -9,11 +9,12 @@ const NEAR_END_PX = 40;
 class Thread {
   conversation = null;
   newest = null;
+  /** Resolves when the conversation's newest page has been fetched. */
+  opened = null;
   onchange = () => {};
   // Null if the proxy does not know the conversation, and undefined until it has answered.
   #title = undefined;
   #expected = new Set();
-  #opening = null;
   #target = null;
   #replies = new Map();
   #gaps = new Map();
@@ -33,7 +34,7 @@ class Thread {
       top = scroller.scrollTop;
     });
     // Whoever opens a card is reading it, and the page must hold still.
-    this.#list.addEventListener("click", ({ target }) => target.closest(".choices") || this.hold());
+    this.#list.addEventListener("click", ({ target }) => target.closest(".choices, .action") || this.hold());
     const follow = new ResizeObserver(
       () => this.#following && scroller.scrollTo(0, scroller.scrollHeight),
     );
@@ -64,7 +65,7 @@ class Thread {
     this.#following = true;
     this.#title = undefined;
     this.#draw();
-    this.#opening = this.load();
+    this.opened = this.load();
   }
 
   /** Fetches the page of replies that ends with `until`, or the newest. */
@@ -92,10 +93,9 @@ class Thread {
     this.#draw();
   }
 
-  /** Whether the admin has answered for any of these calls. */
-  answeredByAdmin(ids) {
-    const calls = [...this.#replies.values()].flatMap((reply) => reply.calls);
-    return calls.some((call) => ids.has(call.id) && call.decided_by === "admin");
+  /** The newest reply that got anything from its backend. */
+  get lastAnswered() {
+    return this.#sorted().findLast(({ heading }) => heading.first_byte_ms != null) ?? null;
   }
 
   drop(id) {
@@ -114,12 +114,13 @@ class Thread {
     const target = (this.#target = {});
     $(".reply[aria-current]")?.removeAttribute("aria-current");
     $("#lost").hidden = true;
-    if (!replyId) return;
+    if (!(replyId || cardId)) return;
     const find = () => {
       const reply = this.#replies.get(replyId);
       return cardId ? reply?.cards.find((card) => card?.call.id === cardId) : reply;
     };
-    await this.#opening;
+    await this.opened;
+    replyId ||= (await get(`calls/${cardId}`).catch(() => null))?.card.reply_id;
     if (!find()) await this.load(replyId);
     if (target !== this.#target) return;
     const node = find()?.node;
@@ -147,9 +148,13 @@ class Thread {
     $("#expand span").textContent = expanded ? "Collapse all" : "Expand all";
   }
 
-  #draw() {
+  #sorted() {
     const started = (reply) => reply.heading.started_at + reply.heading.id;
-    const replies = [...this.#replies.values()].sort((a, b) => (started(a) < started(b) ? -1 : 1));
+    return [...this.#replies.values()].sort((a, b) => (started(a) < started(b) ? -1 : 1));
+  }
+
+  #draw() {
+    const replies = this.#sorted();
     const nodes = replies.flatMap((reply) => [this.#gapBefore(reply), reply.node]);
     arrange(this.#list, [...nodes, this.#problem].filter(Boolean));
     const fresh = !this.conversation || this.#expected.has(this.conversation);

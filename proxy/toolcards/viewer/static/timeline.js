@@ -62,11 +62,14 @@ function spans(heading, calls, total) {
     if (to - busyUntil >= SHORTEST_GAP_MS) found.push({ kind: "gap", label, from: busyUntil, to });
   };
   for (const [at, call] of calls.entries()) {
-    const from = Date.parse(call.started_at) - began;
+    const asked = Date.parse(call.started_at) - began;
+    const from = call.decided_at ? Math.max(asked, Date.parse(call.decided_at) - began) : asked;
     const running = call.state === "running";
     const to = running ? Math.max(from, total) : from + (call.duration_ms ?? 0);
     const untimed = !running && call.duration_ms == null;
-    gap(at ? "Between calls" : "Before the first call", from);
+    gap(at ? "Between calls" : "Before the first call", asked);
+    busyUntil = Math.max(busyUntil, asked);
+    gap("Waiting for an approval", from);
     found.push({ kind: shownState(call), label: call.summary, from, to, untimed });
     busyUntil = Math.max(busyUntil, to);
   }

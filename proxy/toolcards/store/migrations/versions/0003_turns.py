@@ -1,9 +1,13 @@
-"""A conversation becomes a tree of turns, and a turn stays one row across its pauses."""
+"""A conversation becomes a tree of turns, and a turn stays one row across its pauses.
+
+Users get totals, and responses can be asked for again.
+"""
 
 import json
 import re
 from collections.abc import Iterator
 from hashlib import sha256
+from itertools import islice
 from typing import Any
 
 import sqlalchemy as sa
@@ -49,6 +53,9 @@ def upgrade() -> None:
     _index("replies", "waiting", ["deadline"], "state = 'waiting'")
     _index("replies", "message", ["message_id"], "message_id != ''")
     _index("cards", "grants", ["conversation"], "answer = 'always'")
+    _name_users()
+    _total_usage()
+    _add_responses()
 
 
 def _add(table: str, name: str, kind: sa.types.TypeEngine[Any], default: str | None = None) -> None:
@@ -228,3 +235,77 @@ def _link_parents() -> None:
     for which, link in links.items():
         parent = earlier.format(link)
         _run(f"UPDATE toolcards_replies SET parent = ({parent}) WHERE parent IS NULL AND {which}")
+
+
+def _name_users() -> None:
+    _add("replies", "user_key", sa.Text(), default="")
+    for name in ("user_key", "user_name"):
+        _add("cards", name, sa.Text(), default="")
+    by_key = "CASE WHEN user_id = '' THEN :key || substr(scope, 1, 8)"
+    _run(
+        f"UPDATE toolcards_replies SET user_key = {by_key} ELSE substr(user_id, 1, 256) END",
+        key="key:",
+    )
+    own = "SELECT user_key FROM toolcards_replies r WHERE r.id = toolcards_cards.reply_id"
+    _run(f"UPDATE toolcards_cards SET user_key = COALESCE(({own}), '')")
+    for table in ("toolcards_replies", "toolcards_cards"):
+        op.create_index(f"{table}_user", table, ["user_key", "seq"])
+
+
+def _total_usage() -> None:
+    table = op.create_table(
+        "toolcards_usage",
+        sa.Column("day", sa.Integer, primary_key=True, autoincrement=False),
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("user_key", "model", "reply_id")),
+        sa.Column("user_name", sa.Text, nullable=False),
+        *(sa.Column(name, sa.Integer, nullable=False) for name in ("turns", "calls")),
+        *(sa.Column(f"{way}_tokens", sa.BigInteger, nullable=False) for way in ("input", "output")),
+        sa.Column("incomplete", sa.Integer, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    calls = "(SELECT COUNT(*) FROM toolcards_cards WHERE reply_id = toolcards_replies.id) AS calls"
+    rows = map(_used, _replies(f"id, started_at, user_key, model, usage, state, {calls}"))
+    while page := list(islice(rows, _PAGE)):
+        op.get_bind().execute(table.insert(), page)
+
+
+def _used(reply: Row) -> Row:
+    is_first_choice = reply["id"].count("_") < 2
+    tokens = json.loads(reply["usage"] or "{}") if is_first_choice else {}
+    counts = [tokens.get(f"{name}_tokens") for name in ("prompt", "completion")]
+    read, written = (one if type(one) is int and 0 <= one < 2**40 else 0 for one in counts)
+    return {
+        "day": int(reply["started_at"] // _DAY),
+        "user_key": reply["user_key"],
+        "model": reply["model"][:256],
+        "reply_id": reply["id"],
+        "user_name": "",
+        "turns": int(is_first_choice),
+        "calls": reply["calls"],
+        "input_tokens": read,
+        "output_tokens": written,
+        "incomplete": int(is_first_choice and not (tokens and reply["state"] == "done")),
+    }
+
+
+def _add_responses() -> None:
+    op.create_table(
+        "toolcards_responses",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("id", sa.Text, nullable=False, unique=True),
+        sa.Column("reply_id", sa.Text, nullable=False),
+        sa.Column("previous", sa.Text),
+        sa.Column("document", sa.Text),
+        sa.Column("owner", sa.Text),
+    )
+    op.create_index("toolcards_responses_name", "toolcards_responses", ["name", "seq"])
+    op.create_index("toolcards_responses_reply", "toolcards_responses", ["reply_id"])
+    op.create_table(
+        "toolcards_frames",
+        sa.Column("response_id", sa.Text, primary_key=True),
+        sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+        sa.Column("written_at", sa.Double, nullable=False),
+    )
+    op.create_index("toolcards_frames_written", "toolcards_frames", ["written_at"])
