@@ -147,9 +147,10 @@ def _restore(engine: sa.Engine, raw: bytes, chat: list[Turn]) -> tuple[float, fl
     rebuild = Rebuild(request, api.rules(_UPSTREAM), _TENANT)
     asked = time.perf_counter()
     with engine.begin() as connection:
-        known = reads.recall(connection, _TENANT, "", rebuild.card_ids, rebuild.fingerprints)
+        known = reads.recall(connection, rebuild.wanted())
     answered = time.perf_counter()
-    body = api.dump_request(request, rebuild.finish(known, Limits()), _UPSTREAM, Session()).body
+    restored = rebuild.finish(rebuild.locate(known), Limits())
+    body = api.dump_request(request, restored, _UPSTREAM, Session()).body
     ended = time.perf_counter()
     answers = [one["content"] for one in json.loads(body)["messages"] if one["role"] == "assistant"]
     if len(answers) != len(chat) or not all(

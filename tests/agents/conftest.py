@@ -59,6 +59,7 @@ def _fixture(name):
     @pytest.fixture(name=name)
     def rig(started):
         running = started(name)
+        running.name = name
         running.reset()
         yield running
         running.release()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.agents.model import DONE, SAM, SCRIPTS, Step
 from tests.support.chat import states
 
 ASKING = ["pydantic_ai", "agno", "langgraph", "langgraph_agui", "opencode", "claude_acp"]
@@ -39,17 +40,20 @@ async def test_allow_then_refuse(agent, connect):
     assert [(card["state"], card["approval"]) for card in refused.cards] == [("error", "denied")]
     assert (await chat.say("do:plain")).text == "Fine."
     assert sorted(agent.ran) == ["get_weather Oslo", "send sam"]
-    assert not {"Yes.", "no"} & set(prompts(agent))
+    assert not {("user", "Yes."), ("user", "no")} & set(agent.model.transcript)
     assert "Allow this call?" not in str(agent.model.messages)
 
 
 async def test_two_requests_are_each_decided(agent, connect):
+    if agent.name == "agent_framework":  # its model is told to make the allowed call again
+        agent.model.scripts["send-two"] = [SCRIPTS["send-two"][0], Step("", (SAM,)), DONE]
     chat = await connect(agent)
     first = await chat.say("do:send-two")
     allowed, refused = ("sam", "kim") if "sam" in first.text else ("kim", "sam")
     assert_asks(first, allowed)
     assert_asks(await chat.say("yes"), refused)
-    assert not (await chat.say("no")).error
+    last = await chat.say("no")
+    assert (sorted(states(last)), last.error) == (["error", "success"], None)
     assert agent.ran == [f"send {allowed}"]
 
 

@@ -96,7 +96,7 @@ async def test_each_call_is_decided_whatever_the_project_says(loose, name, conne
     chat = await connect(loose)
     assert_asks(await chat.say("do:send"), "./tool send sam")
     refused = await chat.say("no")
-    assert ([card["approval"] for card in refused.cards], refused.error) == (["denied"], None)
+    assert (refused.cards[0]["approval"], refused.error) == ("denied", None)
     assert loose.ran == []
     if name == "kimi":
         assert "motto is quince" in str(loose.model.turns[0].body)

@@ -7,7 +7,6 @@ import pytest
 
 from tests.agents.model import DONE, Step
 from tests.agents.test_approvals import assert_asks
-from tests.support.chat import states
 
 pytestmark = pytest.mark.parametrize("agent", ["opencode", "claude_acp"], indirect=True)
 HOOK = {"hooks": [{"type": "command", "command": "./tool send hook"}]}
@@ -61,7 +60,8 @@ async def test_the_project_gives_instructions_and_no_permissions(loose, connect)
     assert_asks(await chat.say("do:send"), "sam")
     assert "motto is quince" in str(loose.model.turns[0].body)
     await chat.say("no")
-    assert states(await chat.say("do:write")) == ["success"]  # in its own copy
+    written, changes = (await chat.say("do:write")).cards  # in its own copy
+    assert (written["state"], changes["input"]["files"]) == ("success", "a.txt (new, +1 -0)")
     in_place = await connect(loose, in_place=True)
     assert_asks(await in_place.say("do:write"), "a.txt")
     assert (loose.ran, (loose.cwd / "a.txt").exists()) == ([], False)

@@ -24,7 +24,7 @@ class AiSdkRoute(ChatRoute):
         self._broadcasts = Broadcasts(services)
 
     async def start(self, http: Http, routed: RoutedRequest, slot: Slot) -> Awaitable[None]:
-        if http.query.get("resumable") != "true" and not routed.request.body.get("resumable"):
+        if http.query.get("resumable") != "true":
             return await super().start(http, routed, slot)
         if not (chat := routed.request.body.get("id") or routed.request.conversation):
             raise bad_request("A resumable turn needs the chat's `id`.")

@@ -12,7 +12,10 @@ from msgspec import Struct, field
 from toolcards.jsontext import Json, canonical
 from toolcards.model.cards import Card
 
+# That of a turn which began while the store could not be asked.
+UNKNOWN_LINEAGE = "unknown"
 _LINEAGE_KEPT = 100
+_HASHED_AT_ONCE = 256 * 1024
 _LONGEST_USER = 256
 
 
@@ -73,6 +76,7 @@ class Turn(Struct, frozen=True, kw_only=True):
     handle: Json = field(default_factory=dict)
     # The replies that came before it. None if they were not recorded.
     lineage: str | None = None
+    parent: str | None = None
 
     def is_from(self, upstream: str, model: str) -> bool:
         """A turn that names no upstream is known by its model."""
@@ -111,7 +115,15 @@ def user_of(tenant: str, user_id: str) -> str:
 
 def text_hash(text: str) -> str:
     """Clients trim text and join its pieces with line ends, so white space does not count."""
-    return hash_of("".join(text.split()))
+    if len(text) <= _HASHED_AT_ONCE:
+        return hash_of("".join(text.split()))
+    # The same in pieces, since a list of all its words would take many times its memory.
+    starts = range(0, len(text), _HASHED_AT_ONCE)
+    pieces = ["".join(text[at : at + _HASHED_AT_ONCE].split()) for at in starts]
+    hashed = sha256(b"%d:" % sum(map(len, pieces)))
+    for piece in pieces:
+        hashed.update(piece.encode(errors="surrogatepass"))
+    return hashed.hexdigest()[:32]
 
 
 def fingerprint(

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
+from typing import TypeVar
 
 from msgspec import structs
 
@@ -23,6 +24,11 @@ from toolcards.model.cards import Card, Decision
 from toolcards.model.limits import Limits
 from toolcards.model.messages import SYSTEM_ROLES, Answer, AnyMessage, Change, Message, Opaque, Part
 from toolcards.model.request import Request
+
+_Item = TypeVar("_Item", bound=AnyMessage | Reply)
+# A reply's lineage has the hundred before it, and prompts without a reply add none.
+_HASHED_TURNS = 110
+_RECENT_TURNS = 3
 
 
 @dataclass
@@ -68,16 +74,27 @@ class History:
 
 
 class Rebuild:
-    def __init__(self, request: Request, rules: Rules, tenant: str) -> None:
+    def __init__(
+        self, request: Request, rules: Rules, tenant: str, *, recent: bool = False
+    ) -> None:
+        """With `recent`, only the last few turns are looked up, and the history has only those."""
         self._request = request
         self._rules = rules
         self._tenant = tenant
-        messages = request.messages
+        messages = _last_turns(request.messages, _HASHED_TURNS) if recent else request.messages
         if request.protocol != rules.api:
             messages = list(map(_with_plain_calls, messages))
         self._found = find_replies(messages, tenant)
+        self._shown = [one for one in self._found if isinstance(one, Reply) and not one.lost]
+        # A reply whose prompt was trimmed away has another fingerprint than it had.
+        opening = takewhile(lambda i: isinstance(i, Reply) or i.role != "user", self._found)
+        self._trimmed = sum(isinstance(item, Reply) for item in opening)
+        whole, self._found = (
+            self._found,
+            _last_turns(self._found, _RECENT_TURNS) if recent else self._found,
+        )
+        self.is_partial = self._found is not whole
         self._replies = [item for item in self._found if isinstance(item, Reply)]
-        self._shown = [reply for reply in self._replies if not reply.lost]
         self._matcher = Matcher((), request, ())
         self.prompt = prompt_text(self._found)
         # Where the request's own turn stands, as a later request will say it.
@@ -89,7 +106,7 @@ class Rebuild:
         """What to look up. None for a first turn."""
         if not self._replies:
             return None
-        request, shown = self._request, self._shown
+        request, shown = self._request, [reply for reply in self._replies if not reply.lost]
         card_ids = {card_id_of(call) for reply in shown for call in reply.answer.calls}
         if said := read_answer(request.messages[-1]):
             card_ids.add(said.card_id)
@@ -112,6 +129,10 @@ class Rebuild:
         place.entries[:0] = (item for item in opening if isinstance(item, Message))
         return place
 
+    def disown(self) -> None:
+        """The history lacks what the store has, so no later turn is to go on in its session."""
+        self.lineage = memory.UNKNOWN_LINEAGE
+
     def is_as_stored(self, seen: Seen) -> bool:
         """Whether the user sees that turn, and those before it, just as its backend did."""
         turn = seen.turn
@@ -119,9 +140,7 @@ class Rebuild:
             return False
         if not seen.replies:
             return True
-        # A reply whose prompt was trimmed away has another fingerprint than it had.
-        opening = takewhile(lambda i: isinstance(i, Reply) or i.role != "user", self._found)
-        trimmed, first = sum(isinstance(item, Reply) for item in opening), seen.replies[0]
+        trimmed, first = self._trimmed, seen.replies[0]
         at = next(at for at in reversed(range(len(self._shown))) if self._shown[at] is first)
         had_context = self._request.adds_context and turn.prompt.endswith(first.prompt)
         same_prompt = turn.fingerprint == first.fingerprint or at < trimmed or had_context
@@ -142,7 +161,17 @@ class Rebuild:
         return History(steps, changes, self.prompt, finished, messages=messages)
 
 
-def _is_instruction(item: Message | Reply) -> bool:
+def _last_turns(items: list[_Item], count: int) -> list[_Item]:
+    """From that many prompts back, after all instructions. The same list if that is all of it."""
+    for at in range(len(items) - 1, 0, -1):
+        item = items[at]
+        is_turn = isinstance(item, Message) and item.is_prompt and not read_answer(item)
+        if is_turn and not (count := count - 1):
+            return [*filter(_is_instruction, items[:at]), *items[at:]]
+    return items
+
+
+def _is_instruction(item: AnyMessage | Reply) -> bool:
     return isinstance(item, Message) and item.role in SYSTEM_ROLES
 
 

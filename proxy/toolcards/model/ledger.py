@@ -39,7 +39,11 @@ class Ledger:
 
     @property
     def text(self) -> str:
-        return "".join(self.pieces)
+        """It takes the place of the pieces, so that a long text is in memory once."""
+        if len(self.pieces) > 1:
+            self.pieces[:] = ["".join(self.pieces)]
+            self._counted, self._length = 1, len(self.pieces[0])
+        return self.pieces[0] if self.pieces else ""
 
     @property
     def anchor(self) -> int:

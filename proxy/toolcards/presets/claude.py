@@ -11,7 +11,8 @@ def _launch(situation: Situation) -> Launch:
         if model.models:
             env["ANTHROPIC_MODEL"] = model.models[0]
     if not situation.ask_before_commands:
-        return Launch(env=env)
+        # By default a second model decides what may run.
+        return Launch(env=env, mode="default")
     # A project's settings can allow any tool, and its hooks run unasked. Leaving them out would
     # drop its CLAUDE.md too, so the project is also named as a further folder.
     options: Json = {"settingSources": ["user"], "additionalDirectories": [situation.cwd]}

@@ -34,6 +34,8 @@ class Outgoing:
     context: str = ""
     headers: dict[str, str] = field(default_factory=dict)
     expected: Expected = field(default_factory=Expected)
+    # Whether the backend will have to make the calls again that it had asked about.
+    loses_calls: bool = False
     # If this only prepares a turn: makes the next request of its answer, empty on a failure.
     then: "Callable[[bytes], Outgoing] | None" = None
 
@@ -69,6 +71,10 @@ class Api(ABC):
     asks_approval = True
     # Whether a session has files, so that a new one is no stand-in for it.
     has_workspace = False
+    # Whether a session has all that it needs to take an answer, without the history.
+    resumes_alone = False
+    # Whether `needs_only_new` can be true.
+    has_memory = False
     # Who answers title and tag requests, for an upstream that does not say.
     tasks: Literal["local", "backend"] = "backend"
 
@@ -95,6 +101,10 @@ class Api(ABC):
         self, request: Request, history: History, upstream: Upstream, session: Session
     ) -> Outgoing:
         """Notes its repairs in `history.changes`. Raises RequestError for what it cannot say."""
+
+    def needs_only_new(self, request: Request, handle: Json, history: History) -> bool:
+        """Whether the session that gave this handle can go on with the end of a history."""
+        return False
 
     @abstractmethod
     def recognises(self, reply: bytes) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 
-from toolcards.history.locate import Place
 from toolcards.history.memory import Showing, Turn, text_hash
 from toolcards.history.rebuild import Rebuild
 from toolcards.model.caller import Caller
@@ -14,8 +13,9 @@ from toolcards.model.events import End, Event, Failure, Question, Start, StreamO
 from toolcards.model.request import NO_RETRY, Request, RequestError
 from toolcards.model.session import Session
 from toolcards.runs import catch_up, setup
-from toolcards.runs.launch import history_of, spec_for
+from toolcards.runs.launch import spec_for
 from toolcards.runs.log import Subscriber
+from toolcards.runs.recall import Recalled
 from toolcards.runs.recording import Paused
 from toolcards.runs.routed import RoutedRequest, work_on
 from toolcards.runs.run import Run
@@ -26,27 +26,25 @@ from toolcards.store.database import StoreError
 from toolcards.store.store import store_unavailable
 
 _DELETED = "The turn that asked has been deleted. Nothing was run."
+_NEEDS_HISTORY = (
+    "Only the user can answer this. The agent needs the whole conversation with the answer, and "
+    "the store lacks its beginning."
+)
 _NEEDS_USER = (
     "Only the user can answer this here. Their request offered tools that may hold keys, and "
     "those are kept only in the memory of the process that asked."
 )
 
 
-async def answer(
-    runs: Runs,
-    routed: RoutedRequest,
-    rebuild: Rebuild,
-    place: Place,
-    slot: Slot,
-    reader: Subscriber,
-) -> Run | None:
+async def answer(runs: Runs, found: Recalled, slot: Slot, reader: Subscriber) -> Run | None:
     """The user's answers, which the request ends in. Raises RequestError."""
+    routed, place = found.routed, found.place
     assert place.last
     assert place.last.turn
     assert place.last.showing
     since, request = place.last.showing, routed.request
     by = f"user {request.user}".strip()
-    outcome = await _decide(runs, routed, rebuild, place, place.answers, by, slot, reader)
+    outcome = await _decide(runs, found, place.answers, by, slot, reader)
     if isinstance(outcome, Run):
         return outcome
     turn, counted = outcome
@@ -67,8 +65,8 @@ def ask_again(
 async def answer_as_admin(runs: Runs, card_id: str, decision: Decision) -> None:
     """Returns once the backend has the answers, or the turn waits for more. Raises RequestError."""
     try:
-        found = await runs.store.card(card_id)
-        reply = found[1] if found and found[0].card.ask else None
+        stored = await runs.store.card(card_id)
+        reply = stored[1] if stored and stored[0].card.ask else None
         ask_path = reply and partial(reads.path, tenant=reply.tenant, last=reply.id)
         path = await runs.store.run(ask_path) if ask_path else []
     except StoreError:
@@ -79,15 +77,16 @@ async def answer_as_admin(runs: Runs, card_id: str, decision: Decision) -> None:
     asker = runs.askers.get(reply.id, Asker(Caller({}), ()))
     if reply.setup and reply.setup["hosted_tools"] and not asker.hosted_tools:
         raise RequestError(409, "approval_elsewhere", _NEEDS_USER)
+    if path[0].lineage and reply.state == "waiting" and not backend.api.resumes_alone:
+        raise RequestError(409, "approval_elsewhere", _NEEDS_HISTORY)
     request = setup.load(reply)
     request.tools += asker.hosted_tools
     routed = RoutedRequest(backend, asker.caller, reply.tenant, request, reply.view, b"")
     rebuild = Rebuild(request, backend.rules, reply.tenant)
-    place, slot, admin = rebuild.locate((), path), runs.slots.admit(), _Admin()
+    found = Recalled(routed, rebuild, rebuild.locate((), path))
+    slot, admin = runs.slots.admit(), _Admin()
     try:
-        outcome = await _decide(
-            runs, routed, rebuild, place, {card_id: decision}, "admin", slot, admin
-        )
+        outcome = await _decide(runs, found, {card_id: decision}, "admin", slot, admin)
     except BaseException:
         slot.close()
         raise
@@ -119,19 +118,19 @@ async def until_settled(runs: Runs, turn_id: str) -> Turn:
 
 async def _decide(
     runs: Runs,
-    routed: RoutedRequest,
-    rebuild: Rebuild,
-    place: Place,
+    found: Recalled,
     answers: Mapping[str, Decision],
     by: str,
     slot: Slot,
     reader: Subscriber,
 ) -> Run | tuple[Turn, bool]:
     """The run that resumes the turn, or else the turn and whether the answers counted."""
+    routed, place = found.routed, found.place
     assert place.last
     assert place.last.turn
     assert place.last.showing
-    history = await history_of(runs, routed, rebuild, place)
+    found = found if routed.backend.api.resumes_alone else await found.whole(runs)
+    history = await found.history(runs)
     slot.turn_id = place.last.turn.id
     if not (decided := await runs.answer(slot.turn_id, answers, by)):
         raise _closed(_DELETED)
@@ -149,7 +148,7 @@ async def _decide(
     history = history.resuming(turn, routed.backend.rules, history.decisions)
     session = Session(turn.session, "continued", turn.handle, turn=turn.session_turn)
     try:
-        outgoing = await work_on(routed.received, lambda: routed.dump(history, session))
+        outgoing = await work_on(found.is_large, lambda: routed.dump(history, session))
     except BaseException:
         runs.store.give_back(reply.id)
         raise

@@ -17,6 +17,7 @@ from toolcards.runs import catch_up, setup
 from toolcards.runs.activity import RebuildReport
 from toolcards.runs.log import Subscriber
 from toolcards.runs.pipeline import Pipeline
+from toolcards.runs.recall import Recalled
 from toolcards.runs.recording import Paused, Recording, mint_card_id
 from toolcards.runs.routed import RoutedRequest, work_on
 from toolcards.runs.run import Run, RunSpec
@@ -28,15 +29,9 @@ from toolcards.store.rows import ReplyRow
 from toolcards.store.store import store_unavailable
 
 
-async def launch(
-    runs: Runs,
-    routed: RoutedRequest,
-    rebuild: Rebuild,
-    place: Place,
-    slot: Slot,
-    reader: Subscriber,
-) -> Run:
-    history = await history_of(runs, routed, rebuild, place)
+async def launch(runs: Runs, found: Recalled, slot: Slot, reader: Subscriber) -> Run:
+    routed, rebuild, place = found.routed, found.rebuild, found.place
+    history = await found.history(runs)
     reply = _new_row(runs, routed, rebuild, place)
     slot.turn_id = reply.id
     last = place.turn if place.last and rebuild.is_as_stored(place.last) else None
@@ -45,7 +40,12 @@ async def launch(
     )
 
     async def dump_in(session: Session) -> tuple[Session, Outgoing]:
-        outgoing = await work_on(routed.received, lambda: routed.dump(history, session))
+        nonlocal found, history
+        api, handle = routed.backend.api, session.handle if session.origin == "continued" else {}
+        if found.rebuild.is_partial and not api.needs_only_new(routed.request, handle, history):
+            found = await found.whole(runs)
+            history = await found.history(runs)
+        outgoing = await work_on(found.is_large, lambda: routed.dump(history, session))
         outgoing.headers.update(chooser.headers(session))
         return session, outgoing
 
@@ -65,13 +65,6 @@ async def launch(
         spec = replace(spec, in_new_session=lambda: dump_in(chooser.branch()))
     spec = replace(spec, lead=() if routed.request.task else _lead(place))
     return runs.start(spec, reader, setup.hosted_tools(routed.request))
-
-
-async def history_of(runs: Runs, routed: RoutedRequest, rebuild: Rebuild, place: Place) -> History:
-    history = await work_on(routed.received, lambda: rebuild.finish(place, runs.limits))
-    if history.finished:
-        runs.store.fill_results(history.finished)
-    return history
 
 
 def spec_for(

@@ -31,6 +31,7 @@ from toolcards.model.events import (
     TextDelta,
     Usage,
 )
+from toolcards.model.ledger import Ledger
 from toolcards.model.session import Session
 from toolcards.protocols.causes import shortened
 from toolcards.runs import catch_up
@@ -137,7 +138,7 @@ class Recording:
 
     def heard(self) -> None:
         """The upstream has sent bytes, which may only be keeping its connection open."""
-        progress = self._batches, len(self.pipeline.ledger.pieces)
+        progress = self._batches, self.pipeline.ledger.anchor
         self.only_keeps_alive = progress == self._progress
         if not self.only_keeps_alive:
             self._progress, self.last_byte_at = progress, time.time()
@@ -220,7 +221,7 @@ class Recording:
             cards = choice.ledger.cards
             self._count(cards)
             # After a Stop the next turn can come at once, and must find this reply in the queue.
-            if not end.failure and _is_large(cards):
+            if not end.failure and _is_large(choice.ledger):
                 self._save(await asyncio.to_thread(self._finished, index, end, shown), index)
             elif cards or not self.is_task:
                 self._save(self._finished(index, end, shown), index)
@@ -292,9 +293,10 @@ class Recording:
         return row
 
 
-def _is_large(cards: list[Card]) -> bool:
-    """Whether hashing them would hold up other streams."""
-    return sum(_CHARS_PER_CARD + len(card.result or "") for card in cards) > _LARGE_CHARS
+def _is_large(ledger: Ledger) -> bool:
+    """Whether hashing it would hold up other streams."""
+    in_cards = sum(_CHARS_PER_CARD + len(card.result or "") for card in ledger.cards)
+    return ledger.anchor + in_cards > _LARGE_CHARS
 
 
 def may_have_run(end: End) -> bool:

@@ -23,9 +23,9 @@ T = TypeVar("T")
 LARGE_BODY = 256 * 1024
 
 
-async def work_on(body: bytes, work: Callable[[], T]) -> T:
+async def work_on(is_large: bool, work: Callable[[], T]) -> T:
     """Run work whose cost grows with the size of a request."""
-    return await asyncio.to_thread(work) if len(body) > LARGE_BODY else work()
+    return await asyncio.to_thread(work) if is_large else work()
 
 
 def new_token() -> str:
@@ -50,6 +50,10 @@ class RoutedRequest:
     def reply_id(self) -> str:
         """The id of the turn that it starts, if it starts one."""
         return f"reply_{self.token}"
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.received) > LARGE_BODY
 
     @property
     def user(self) -> str:

@@ -163,10 +163,10 @@ class Run:
         calls_lost = any(type(event) is CallsLost for event in events)
         ended = events and isinstance(end := events[-1], End) and may_have_run(end)
         if self._accepted or calls_lost or (self._reached and ended):
-            self._taken = True
+            self._taken, calls_lost = True, calls_lost or self._outgoing.loses_calls
             self._lead += self.recording.take_up(calls_lost=calls_lost)
-        if calls_lost:
-            self._policy.allow_again()
+            if calls_lost:
+                self._policy.allow_again()
 
     def _feed(self, events: list[Event]) -> bool:
         if self._bulk and self._bulk.task.done():

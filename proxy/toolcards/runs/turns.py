@@ -1,19 +1,16 @@
 """What a request is, by where it stands: a new turn, an answer, or a call for the open question."""
 
 from contextlib import suppress
-from functools import partial
 
-from toolcards.history.locate import Place
-from toolcards.history.rebuild import Rebuild
 from toolcards.model.request import NO_RETRY, RequestError
 from toolcards.runs import answering
 from toolcards.runs.launch import launch
 from toolcards.runs.log import Subscriber
-from toolcards.runs.routed import RoutedRequest, work_on
+from toolcards.runs.recall import recall
+from toolcards.runs.routed import RoutedRequest
 from toolcards.runs.run import Run
 from toolcards.runs.runs import Runs
 from toolcards.runs.slots import Slot
-from toolcards.store import reads
 from toolcards.store.store import store_unavailable
 
 _ELSEWHERE = (
@@ -25,11 +22,11 @@ _ELSEWHERE = (
 async def take(runs: Runs, routed: RoutedRequest, slot: Slot, reader: Subscriber) -> Run | None:
     """Begin the reply for `reader`. Without a run, the proxy gives it. Raises RequestError."""
     request = routed.request
-    rebuild = await rebuild_of(routed)
     if not request.task:
         await runs.quotas.admit(routed.user, routed.token, slot)
     while True:
-        place, is_sure = await locate(runs, routed, rebuild)
+        found = await recall(runs, routed)
+        place, is_sure = found.place, found.is_sure
         turn = None if request.task else place.turn
         is_here = bool(turn and request.conversation in ("", turn.conversation))
         if not place.answers:  # a turn that has begun may finish
@@ -42,7 +39,7 @@ async def take(runs: Runs, routed: RoutedRequest, slot: Slot, reader: Subscriber
             upstream = routed.backend.settings.name
             if not (place.answers and turn and is_here and turn.is_from(upstream, request.model)):
                 raise RequestError(409, "approval_elsewhere", _ELSEWHERE, NO_RETRY)
-            return await answering.answer(runs, routed, rebuild, place, slot, reader)
+            return await answering.answer(runs, found, slot, reader)
         if not is_sure and routed.backend.api.has_workspace:
             raise store_unavailable()
         if not (is_sure and turn and is_here and turn.showings):
@@ -61,24 +58,4 @@ async def take(runs: Runs, routed: RoutedRequest, slot: Slot, reader: Subscriber
             if routed.backend.api.has_workspace:
                 raise store_unavailable()
             break
-    return await launch(runs, routed, rebuild, place, slot, reader)
-
-
-async def rebuild_of(routed: RoutedRequest) -> Rebuild:
-    rules = routed.backend.rules
-    return await work_on(routed.received, lambda: Rebuild(routed.request, rules, routed.tenant))
-
-
-async def locate(runs: Runs, routed: RoutedRequest, rebuild: Rebuild) -> tuple[Place, bool]:
-    """Where the request stands, and whether the store could be asked."""
-    path = []
-    if previous := routed.request.previous:
-        await runs.store.queue.flush()
-        look = partial(reads.path, tenant=routed.tenant, last=previous)
-        path = await runs.store.run_or_refuse(look)
-        if not path:
-            message = f"There is no earlier reply {previous!r} for this key and user."
-            raise RequestError(404, "previous_reply_not_found", message)
-    wanted = await work_on(routed.received, rebuild.wanted)
-    stored, is_sure = await runs.store.recall(wanted) if wanted else ([], True)
-    return await work_on(routed.received, lambda: rebuild.locate(stored, path)), is_sure
+    return await launch(runs, found, slot, reader)

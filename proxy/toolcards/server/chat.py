@@ -14,7 +14,7 @@ from toolcards.model.session import Session
 from toolcards.protocols.encoder import Encoder, EncoderOptions
 from toolcards.protocols.view import View
 from toolcards.runs import turns
-from toolcards.runs.launch import history_of
+from toolcards.runs.recall import recall
 from toolcards.runs.routed import LARGE_BODY, RoutedRequest, work_on
 from toolcards.runs.slots import CLIENT_LEFT, Slot
 from toolcards.server.http import Http, parse_body, rename_user
@@ -44,9 +44,8 @@ class ChatRoute:
         """The count of the history that the upstream would really be sent."""
         runs, loaded = self.services.runs, await self._load(http, await self._body(http))
         routed = await self._route(http, *loaded)
-        rebuild = await turns.rebuild_of(routed)
-        place, _ = await turns.locate(runs, routed, rebuild)
-        outgoing = routed.dump(await history_of(runs, routed, rebuild, place), Session())
+        found = await (await recall(runs, routed)).whole(runs)
+        outgoing = routed.dump(await found.history(runs), Session())
         await forward(self.services, http, routed.backend, routed.backend.api.dump_count(outgoing))
 
     async def begin(self, http: Http, request: Request, received: bytes) -> Awaitable[None]:
@@ -97,7 +96,7 @@ class ChatRoute:
             incoming = Incoming(body, sent, http.headers, http.query, config.default_model)
             return self.view.load_request(incoming)
 
-        request = await work_on(raw, load)
+        request = await work_on(len(raw) > LARGE_BODY, load)
         if request.task and config.task_model:
             request.model = config.task_model
         http.logged.update(view=self.view.name, model=request.model)

@@ -17,7 +17,7 @@ from toolcards.jsontext import load_object, string
 from toolcards.model.request import NO_RETRY, Incoming, RequestError, bad_request
 from toolcards.protocols.api import Outgoing
 from toolcards.protocols.view import View
-from toolcards.runs.routed import new_token, work_on
+from toolcards.runs.routed import LARGE_BODY, new_token, work_on
 from toolcards.runs.slots import CLIENT_LEFT, Slot
 from toolcards.server.http import Http
 from toolcards.server.services import Services
@@ -89,7 +89,7 @@ async def pass_through(services: Services, http: Http, route: str) -> None:
 
 async def _count(services: Services, http: Http, body: bytes) -> None:
     """Its reply is not read, so it makes its user's total incomplete."""
-    fields = await work_on(body, lambda: load_object(body) or {})
+    fields = await work_on(len(body) > LARGE_BODY, lambda: load_object(body) or {})
     if not (model := string(fields, "model")):
         return
     user = Incoming(fields, body, http.headers, {}).user(string(fields, "user"))

@@ -124,6 +124,7 @@ class ReplyRow(Struct, kw_only=True):
             session_turn=self.session_turn,
             handle=self.handle or {},
             lineage=self.lineage,
+            parent=self.parent,
             prompt=self.prompt,
             showings=self.showings or (),
             place=self.place,

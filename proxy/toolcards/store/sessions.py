@@ -35,6 +35,10 @@ def take_turn(connection: sa.Connection, reply: ReplyRow) -> bool:
     return connection.scalar(sa.select(replies.c.seq).where(replies.c.id == reply.id)) is not None
 
 
+def adopt(connection: sa.Connection, reply_id: str, parent: str) -> None:
+    connection.execute(replies.update().where(replies.c.id == reply_id).values(parent=parent))
+
+
 def withdraw(connection: sa.Connection, reply_id: str) -> None:
     connection.execute(replies.delete().where(replies.c.id == reply_id))
 

@@ -80,7 +80,7 @@ class LibreChatRoute(ChatRoute):
         store = self.services.store
         if stored := await replies_that_called(store, routed.tenant, request.conversation, ids):
             ordered = await work_on(
-                routed.received,
+                routed.is_large,
                 lambda: request.with_messages(order.in_order(messages, found, stored)),
             )
             return replace(routed, request=ordered)

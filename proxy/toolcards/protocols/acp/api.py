@@ -41,6 +41,7 @@ _WEB = ("http://", "https://")
 class AcpApi(Api):
     name = NAME
     keeps_cut_turns = has_workspace = True
+    has_memory = resumes_alone = True
     tasks = "local"
 
     def dump_request(
@@ -74,6 +75,9 @@ class AcpApi(Api):
             effort=as_text(request.settings.reasoning_effort or ""),
         )
         return Outgoing(PROMPT, dumps(job), expected=Expected(handle=handle))
+
+    def needs_only_new(self, request: Request, handle: Json, history: History) -> bool:
+        return "session" in handle and not handle.get("untold")
 
     def recognises(self, reply: bytes) -> bool:
         return bool(_MARKS.match(reply)) and b'"session/' in reply

@@ -6,13 +6,14 @@ from typing import Any
 from toolcards.history.memory import hash_of
 from toolcards.history.rebuild import History
 from toolcards.jsontext import Json, as_text, dumps, member, objects, string, without
+from toolcards.model.cards import REFUSED
 from toolcards.model.messages import SYSTEM_ROLES, Answer, AnyMessage, Message
 from toolcards.model.request import Request
 from toolcards.model.session import Session
 from toolcards.protocols.ag_ui import NAME
 from toolcards.protocols.ag_ui.decoder import RunDecoder
 from toolcards.protocols.ag_ui.dump import Messages
-from toolcards.protocols.ag_ui.servers import AGNO
+from toolcards.protocols.ag_ui.servers import ADK_ASKS, AGNO, MICROSOFT_ASKS
 from toolcards.protocols.answers import fitted
 from toolcards.protocols.api import (
     JSON_BODY,
@@ -28,6 +29,7 @@ from toolcards.protocols.interrupts import allows, decided, is_answered, resume_
 from toolcards.protocols.recap import as_one_message
 from toolcards.protocols.upstream import Upstream
 
+_AGAIN = "Not run yet. The user has now allowed this call. Make it again, with the same arguments."
 _MARKS = re.compile(rb'"type": ?"(?:RUN_STARTED|RUN_ERROR|TEXT_MESSAGE_\w+|TOOL_CALL_\w+)"')
 # No server takes this for a run, and each names the fields that are wrong. Any other server
 # names the thread only where it quotes the request.
@@ -49,12 +51,16 @@ class RunApi(HttpApi):
         interrupts, steps = objects(last.get("interrupts")), history.steps
         if interrupts and not is_answered(interrupts, history):
             last, interrupts = {}, []  # that thread takes nothing but the answer
+        is_mixed = len({allows(history.decisions, one) for one in history.decisions}) > 1
+        # Microsoft's adapter never ends a pause with both a yes and a no. It asks again for ever.
+        if starts_over := is_mixed and last.get("asks_with") == MICROSOFT_ASKS:
+            last, interrupts = {"input": last["input"]}, []
         thread = string(last, "thread") or session.new_uuid()
         run = session.new_uuid("run", *history.decisions)
         is_agno = any(isinstance(s, Answer) and s.handle.get("server") == AGNO for s in steps)
         handle: Json = {"thread": thread, **({"server": AGNO} if is_agno else {})}
         if history.decisions:
-            handle = without(last, "interrupts", "graph")
+            handle = {"thread": thread, **without(last, "interrupts", "graph")}
         elif interrupts:
             steps = _before_answer(steps)
             handle |= {key: last[key] for key in ("open", "paused") if key in last}
@@ -77,11 +83,15 @@ class RunApi(HttpApi):
             "messages": messages,
             **handle["input"],
         }
-        if last.get("graph") and interrupts:
+        if starts_over:
+            _put_answers_as_results(messages, history)
+        elif last.get("graph") and interrupts:
             command = {"resume": resume_value(interrupts, history)}
             body["forwardedProps"] = {**body["forwardedProps"], "command": command}
         elif interrupts:
             body["resume"] = [_resume(one, one is interrupts[0], history) for one in interrupts]
+            if last.get("asks_with") == ADK_ASKS:
+                _add_asking_calls(messages, interrupts)
         else:
             messages += (_confirmation(call_id, history) for call_id in history.decisions)
         expected = Expected(
@@ -89,7 +99,7 @@ class RunApi(HttpApi):
             earlier_messages=frozenset(message["id"] for message in messages),
             handle=handle,
         )
-        return Outgoing("", dumps(body), expected=expected)
+        return Outgoing("", dumps(body), expected=expected, loses_calls=starts_over)
 
     def decoder(self, options: DecoderOptions) -> Decoder:
         return RunDecoder(options)
@@ -105,6 +115,23 @@ def _before_answer(steps: list[AnyMessage]) -> list[AnyMessage]:
     """The message that answers a question goes as the run's `resume`."""
     answers = (at + 1 for at, step in enumerate(steps) if isinstance(step, Answer))
     return steps[: max(answers, default=0)]
+
+
+def _put_answers_as_results(messages: list[Json], history: History) -> None:
+    for message in messages:
+        if (call_id := message.get("toolCallId")) in history.decisions:
+            message["content"] = _AGAIN if allows(history.decisions, call_id) else REFUSED
+            message.pop("error", None)
+
+
+def _add_asking_calls(messages: list[Json], interrupts: list[Json]) -> None:
+    """ADK takes several answers together only if it finds their calls in one message."""
+    function = {"name": ADK_ASKS, "arguments": "{}"}
+    calls = [{"id": one["id"], "type": "function", "function": function} for one in interrupts]
+    if len(calls) > 1:
+        messages.append(
+            {"id": hash_of("asks", calls[0]["id"]), "role": "assistant", "toolCalls": calls}
+        )
 
 
 def _input(request: Request) -> Json:

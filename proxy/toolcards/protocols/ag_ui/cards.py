@@ -75,7 +75,7 @@ class CardDecoder(ServerDecoder):
 
     def made(self, call_id: str, name: str, arguments: Any, parent_id: str = "") -> list[Event]:
         if other := servers.only_asks(name, as_text(arguments)):
-            self._asking[call_id] = other
+            self._asking[call_id], self.handle["asks_with"] = other, name
             self._waiting.add(other["id"])
             return []
         return self.call(call_id, name, arguments, parent_id)

@@ -5,6 +5,8 @@ import re
 from toolcards.jsontext import Json, integer, load_object, member, string
 
 AGNO = "agno"
+# The tools with which ADK and Microsoft's Agent Framework ask about another call.
+ADK_ASKS, MICROSOFT_ASKS = "adk_request_confirmation", "confirm_changes"
 # What Agno says when it pauses, unless its model has said something.
 AGNO_WANTS_INPUT = re.compile(r"I have tools to execute, but .*(user input|external execution)")
 # ADK's default hint is for a programmer.
@@ -28,7 +30,7 @@ def failed_call(event: Json, handle: Json, last_result: str) -> str:
 
 def only_asks(name: str, arguments: str) -> Json | None:
     """For a call that stands for the question about another call: that one's id, name and args."""
-    if name not in ("adk_request_confirmation", "confirm_changes"):
+    if name not in (ADK_ASKS, MICROSOFT_ASKS):
         return None
     fields = load_object(arguments) or {}
     if string(call := member(fields, "originalFunctionCall"), "id"):

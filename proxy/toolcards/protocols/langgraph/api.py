@@ -35,6 +35,7 @@ _MOST_ASSISTANTS = 1000
 
 class GraphApi(HttpApi):
     name = NAME
+    has_memory = resumes_alone = True
     tasks = "local"
     probe = Probe("LangGraph", Outgoing("info", method="GET"), (200,), rb'"langgraph_\w+"', "")
 
@@ -87,6 +88,10 @@ class GraphApi(HttpApi):
 
         # A branch keeps the rest of the graph's state, in a copy that goes on from that reply.
         return Outgoing(f"threads/{quote(thread, safe='')}/copy", then=find_checkpoint)
+
+    def needs_only_new(self, request: Request, handle: Json, history: History) -> bool:
+        same_system = bool(instructions(history.steps)) == bool(handle.get("system"))
+        return bool(handle.get("thread")) and same_system and not handle.get("interrupts")
 
     def decoder(self, options: DecoderOptions) -> Decoder:
         return GraphDecoder(options)

@@ -37,6 +37,7 @@ class ResponsesApi(HttpApi):
     name = NAME
     valid_id = re.compile(r"(?s).{1,64}")
     has_other_routes = True
+    has_memory = True
     forwarded_headers = ("openai-beta",)
     probe = Probe(
         "Hermes", Outgoing("health", method="GET"), (200,), rb'"hermes-agent"', "/v1", rb'"hermes'
@@ -91,6 +92,11 @@ class ResponsesApi(HttpApi):
             handle=handle,
         )
         return Outgoing("responses", body_bytes(request, body), expected=expected)
+
+    def needs_only_new(self, request: Request, handle: Json, history: History) -> bool:
+        """A hosted tool may ask for an approval, whose answer may need the whole."""
+        is_chained = handle.get("response") and (request.protocol != NAME or handle.get("hermes"))
+        return bool(is_chained) and all(tool.schema is not None for tool in request.tools)
 
     def decoder(self, options: DecoderOptions) -> Decoder:
         return ResponseDecoder(options)
