@@ -4,6 +4,8 @@ import pytest
 
 from tests.agents.model import DONE, SAM, SCRIPTS, Step
 from tests.support.chat import states
+from tests.support.stores import rows
+from toolcards.store import schema
 
 ASKING = ["pydantic_ai", "agno", "langgraph", "langgraph_agui", "opencode", "claude_acp"]
 ASKING += ["google_adk", "strands", "agent_framework"]
@@ -52,8 +54,9 @@ async def test_two_requests_are_each_decided(agent, connect):
     allowed, refused = ("sam", "kim") if "sam" in first.text else ("kim", "sam")
     assert_asks(first, allowed)
     assert_asks(await chat.say("yes"), refused)
-    last = await chat.say("no")
-    assert (sorted(states(last)), last.error) == (["error", "success"], None)
+    assert not (await chat.say("no")).error
+    stored = rows(chat.proxy.store, schema.cards)
+    assert sorted(card["state"] for card in stored) == ["error", "success"]
     assert agent.ran == [f"send {allowed}"]
 
 

@@ -64,7 +64,7 @@ class Walk:
         assert told == {one for one in self.ran() if any(one in _commands(p) for p in visible)}
 
     async def edit(self):
-        # At /v1, one message with a conversation's id is the next turn of a caller who sends no more.
+        # At /v1, a lone message with a conversation's id counts as its next turn.
         first = int(self.base == "/v1" and bool(self.headers))
         if self.prompt_places[first:]:
             kept = self.random.randrange(first, len(self.prompt_places))

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.backends.test_responses import message, response
 from tests.openwebui.test_approvals import TOOLS, answered, pressed
 from tests.support import wire
 from tests.support.backend import HANG, Head
@@ -18,7 +19,7 @@ from tests.support.wire import assistant, pick, user
 from tests.viewer import agent
 from tests.viewer.support import get
 from toolcards.runs import activity
-from toolcards.store import schema
+from toolcards.store import reads, schema
 
 FILES = '<attached_files>\n<file type="file" id="f" url="f" name="a.csv"/>\n</attached_files>\n\n'
 EXCERPTS = '### Task:\nUse this.\n<context>\n<source id="1">1,2</source>\n</context>\n'
@@ -142,7 +143,8 @@ async def test_an_answer_that_the_backend_turned_away_is_not_spent(chat, backend
     backend.send(Head(429, "text/plain"), b"Busy")
     assert (await chat.post("yes")).status_code == 429
     assert [card["approval"] for card in rows(chat.proxy.store, schema.cards)] == ["asked"] * 2
-    await chat.say("no")
+    assert blocks_in((await chat.say("no")).text) == ["ls"]
+    await chat.say("yes")
     assert agent.answers(backend)[-1] == [True, False]
 
 
@@ -165,3 +167,25 @@ async def test_a_waiting_approval_holds_little_whatever_its_history(chat, monkey
     finally:
         tracemalloc.stop()
     assert (held[-1] - held[0]) / 5 < 64 * 1024
+
+
+async def test_a_backend_with_its_own_memory_costs_the_last_turns_until_it_branches(
+    launch, backend, monkeypatch
+):
+    backend.responder = lambda seen: response(message(f"Reply {len(backend.requests)}"))
+    chat, loaded, real = Chat(await launch({"api": "responses"})), [], reads.recall
+
+    def counting(connection, wanted):
+        loaded.append(len(found := real(connection, wanted)))
+        return found
+
+    monkeypatch.setattr(reads, "recall", counting)
+    for number in range(120):
+        await chat.say(f"Ask {number}")
+    assert (max(loaded), len(backend.requests[-1].body["input"])) == (2, 1)
+    backend.send(Head(404, "text/plain"), b"Response with id 'x' not found.")
+    await chat.say("Lost")
+    assert len(backend.requests[-1].body["input"]) == 241
+    chat.messages[-20]["content"] = "Edited"
+    await chat.say("Last")
+    assert len(backend.requests[-1].body["input"]) == 243

@@ -8,7 +8,7 @@ from tests.support.browser import chromium
 from tests.viewer import agent
 from tests.viewer.support import sign_in
 
-PATIENCE_MS = 30_000
+PATIENCE_MS = int(os.environ.get("TEST_PATIENCE", "30")) * 1000
 
 
 @asynccontextmanager

@@ -4,7 +4,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support import wire
-from tests.support.backend import HANG
+from tests.support.backend import HANG, Head
 from tests.viewer.agent import answers, prompts, threads
 from tests.viewer.support import say, within
 
@@ -33,15 +33,14 @@ async def test_the_admin_sees_the_whole_call_and_allows_it_once(page, launch_age
     proxy = await launch_agent()
     await proxy.chat(f"run <b>ls\u202e {'x' * 3000} end")
     await page.goto(proxy.url)
-    await expect(page.get_by_label("The whole call")).to_contain_text(
-        f"<b>ls\\u202e {'x' * 3000} end"
-    )
+    shown = await page.get_by_label("The whole call").inner_text()
+    assert shown.replace("↩\n", "") == f"<b>ls\\u202e {'x' * 3000} end"
     await expect(page.locator("#conversations .badge")).to_have_text("Waiting")
     await expect(page.locator(".ending")).to_be_hidden()
     await button(page, "Allow").dblclick()
-    await ended(page, 2)
+    await ended(page, 1)
     for _ in range(2):
-        await expect(page.locator(".card .badge")).to_have_text(["Allowed", "Done"])
+        await expect(page.locator(".card .badge")).to_have_text(["Done"])
         await expect(page.locator(".extras")).to_have_text(["Allowed by the admin."])
         await expect(page.locator("#conversations .badge")).to_have_count(0)
         await page.reload()
@@ -57,11 +56,14 @@ async def test_several_answers_go_together_and_can_be_changed_until_then(
     await button(page, "Allow").click()
     await expect(page.get_by_text("Not sent yet: 1 more to answer.")).to_be_visible()
     await button(page, "Refuse").click()
+    await expect(button(page, "Refuse")).to_have_attribute("aria-pressed", "true")
     await button(page, "Allow", 1).click()
-    await ended(page, 2)
-    badges = ["Refused", "Allowed", "Refused", "Done"]
-    await expect(page.locator(".card .badge")).to_have_text(badges)
-    await expect(page.locator("#conversations .facts")).to_have_text("m4 calls")  # none failed
+    await ended(page, 1)
+    await expect(page.locator(".decided")).to_have_text(
+        ["Refused by the admin.", "Allowed by the admin."]
+    )
+    await expect(page.locator(".card .badge")).to_have_text(["Refused", "Done"])
+    await expect(page.locator("#conversations .facts")).to_have_text("m2 calls")  # none failed
     assert answers(backend) == [[False, True]]
 
 
@@ -83,81 +85,76 @@ async def test_a_question_that_is_settled_elsewhere_says_how(page, launch_agent)
         await expect(page.locator(".extras")).to_have_text([words])
 
 
-async def test_an_answer_that_this_process_cannot_take_says_why(page, launch_agent, backend):
+async def test_an_answer_that_the_backend_turns_away_says_why(page, launch_agent, backend):
     asker, other = await launch_agent(), await launch_agent()
     await asker.chat("run ls")
     await page.goto(other.url)
+    backend.send(Head(429, "text/plain"), b"Too busy")
     await button(page, "Allow").click()
-    await expect(page.locator(".question .problem")).to_contain_text("the process that asked")
-    await expect(button(page, "Allow")).to_be_enabled()
-    assert answers(backend) == []
-
-
-async def test_the_box_answers_as_the_user_whatever_its_fields_say_by_then(page, box, backend):
-    await say(page, "run ls; pwd")
+    await expect(page.locator(".reply .problem")).to_contain_text("Too busy")
+    await button(page, "Allow").click()
     await ended(page, 1)
-    await page.get_by_label("Model to chat with").select_option("other")
+
+
+async def test_a_grant_is_traced_and_revoked(page, box, backend):
+    await say(page, "run ls")
     await page.get_by_label("Message").fill("Draft")
-    await button(page, "Refuse", 1).click()
     await button(page, "Always allow").click()
-    await ended(page, 2)
-    await expect(page.locator(".decided")).to_have_text(
-        ["Allowed by the user.", "Refused by the user."]
-    )
+    await ended(page, 1)
     await expect(page.get_by_label("Message")).to_have_value("Draft")
-    await page.get_by_label("Model to chat with").select_option("m")
-    await say(page, "run date")
-    await expect(page.locator(".decided").last).to_contain_text("by an earlier “always”")
-    await ended(page, 3)
-    await page.reload()
-    await ended(page, 3)
-    await say(page, "Thanks")
-    await ended(page, 4)
-    assert answers(backend) == [[True, False], [True]]
-    assert (prompts(backend), len(threads(backend))) == (["run ls; pwd", "run date", "Thanks"], 1)
+    await say(page, "run ls")
+    await ended(page, 2)
+    await page.get_by_role("link", name="Show the grant").click()
+    await expect(page.locator(".card").first).to_have_attribute("open", "")
+    await page.get_by_role("button", name="Revoke").click()
+    await expect(page.locator(".decided").first).to_contain_text("has been revoked")
+    await say(page, "run ls")
+    await expect(button(page, "Allow")).to_be_visible()
+    assert (answers(backend), len(threads(backend))) == ([[True], [True]], 1)
 
 
 async def test_a_typed_answer_counts_and_any_other_message_refuses(page, box, backend):
+    async def type_when_asked(words):
+        await expect(page.locator(".reply[data-state=waiting]")).to_be_visible()
+        await expect(page.locator("#send")).to_be_visible()
+        await say(page, words)
+
     await say(page, "run ls; pwd")
-    await ended(page, 1)
-    await expect(button(page, "Allow", 1)).to_be_visible()
-    await say(page, "No.")
+    await type_when_asked("No.")
     await expect(button(page, "Refuse")).to_have_attribute("aria-pressed", "true")
-    await say(page, "yes")
-    await ended(page, 2)
+    await type_when_asked("ok")
+    await ended(page, 1)
     await say(page, "run date")
-    await ended(page, 3)
-    await say(page, "Leave it")
-    await ended(page, 4)
+    await type_when_asked("Leave it")
+    await ended(page, 2)
     await expect(page.locator(".decided").last).to_contain_text("went on without an answer")
     assert answers(backend) == [[False, True]]
     assert prompts(backend) == ["run ls; pwd", "run date", "Leave it"]
 
 
-@pytest.mark.parametrize("where", ["after a reload", "in another tab"])
-async def test_the_box_goes_on_in_its_session_after_the_admins_answer(page, box, backend, where):
-    await say(page, "run ls; pwd")
-    await ended(page, 1)
-    tab = page if where == "after a reload" else await page.context.new_page()
-    await (page.reload() if tab is page else tab.goto(page.url))
-    for at in range(2):
-        await button(tab, "Allow", at).click()
-    await ended(page, 2)
-    await expect(page.locator(".decided")).to_have_text(["Allowed by the admin."] * 2)
-    await say(page, "Thanks")
-    await ended(page, 3)
-    assert (prompts(backend), len(threads(backend))) == (["run ls; pwd", "Thanks"], 1)
+async def test_each_of_two_tabs_sends_what_it_shows(page, box, backend):
+    await say(page, "run ls")
+    await expect(button(page, "Allow")).to_be_visible()
+    tab = await page.context.new_page()
+    await tab.goto(page.url)
+    await button(tab, "Allow").click()
+    for count, (writer, words) in enumerate(((tab, "One"), (page, "Two"), (tab, "Three")), 1):
+        await ended(writer, count)
+        await say(writer, words)
+    await ended(page, 4)
+    assert (prompts(backend), len(threads(backend))) == (["run ls", "One", "Two", "Three"], 1)
     assert "Resumed." in str(backend.messages)
 
 
-async def test_the_box_does_not_write_past_a_reply_that_the_admin_resumed(page, box, backend):
+async def test_a_command_that_was_allowed_after_a_reload_can_be_stopped(page, box, backend):
     await say(page, "run ls")
-    await ended(page, 1)
+    await expect(button(page, "Allow")).to_be_visible()
     await page.reload()
-    backend.send(HANG)
+    backend.send(wire.frame({"type": "RUN_STARTED"}), HANG)
     await button(page, "Allow").click()
-    await expect(page.locator(".reply[data-state=open]")).to_be_visible()
+    await expect(page.locator(".card .badge")).to_have_text("Running")
     await say(page, "Thanks")
-    await expect(page.locator("#chat-problem")).to_contain_text("still under way")
+    await page.locator("#stop").click()
+    await expect(page.locator(".card .badge")).to_have_text("Interrupted")
     await expect(page.get_by_label("Message")).to_have_value("Thanks")
     assert prompts(backend) == ["run ls"]

@@ -141,7 +141,7 @@ async def test_a_cut_prompt_is_marked_and_a_missing_request_is_explained(page, p
     await proxy.chat("long " * 1000, headers=within("c"))
     await page.goto(proxy.url)
     old, new = page.locator(".reply").first, page.locator(".reply").last
-    await expect(new).to_contain_text("Only the first 2,000 characters of a prompt are kept.")
+    await expect(new).to_contain_text("Only the first 2,000 characters of a prompt are shown.")
     await expect(page.locator(".prompt-cut")).to_have_count(1)
     buttons = page.locator(".drawers").get_by_role("button", name="Request")
     await expect(buttons).to_have_text(["Request not kept", "Request"])
@@ -176,7 +176,7 @@ async def test_filters_narrow_both_lists_and_survive_a_reload(page, coding):
     await expect(calls).to_have_count(5)
     await page.get_by_label("State").select_option("Failed")
     await page.reload()
-    await expect(calls).to_have_text(["Run the tests"])
+    await expect(calls).to_have_text(["pytest -q"])
     await expect(conversations).to_have_text(["A cent short"])
     await page.get_by_role("button", name="Clear").click()
     await expect(calls).to_have_count(16)
@@ -237,7 +237,7 @@ async def test_a_narrow_dark_screen_shows_one_pane_and_the_theme_can_be_set(page
     await expect(page.locator("body")).to_have_css("background-color", "rgb(20, 22, 28)")
     await expect(page.locator("#calls")).to_be_hidden()
     await page.get_by_role("button", name="Calls").click()
-    await page.locator("#calls .row", has_text="Run the tests").last.click()
+    await page.locator("#calls .row", has_text="pytest -q").last.click()
     await expect(page.locator("[data-kind=error]")).to_be_in_viewport()
     widths = "[document.body, document.querySelector('#scroller')].map(n => n.scrollWidth)"
     assert max(await page.evaluate(widths)) <= 340

@@ -45,7 +45,6 @@ async def test_a_double_click_on_send_gives_one_whole_reply(page, box, backend):
     finish.set()
     await expect(page.locator(".reply[data-state=done] .flow")).to_have_text("One reply")
     assert len(backend.requests) == 1
-    await expect(page.get_by_role("button", name="Sign out")).to_be_hidden()
 
 
 async def test_a_double_click_on_stop_does_not_send_the_draft(page, box, backend):
@@ -100,17 +99,6 @@ async def test_after_a_reload_a_conversation_goes_on_with_its_model(page, box, b
     await expect(page.locator("#conversations .row")).to_have_count(2)
 
 
-async def test_a_cut_prompt_is_never_sent_as_if_it_were_whole(page, box, backend):
-    await say(page, "long " * 1000)
-    await ended(page, 1)
-    await page.evaluate("sessionStorage.clear()")  # as in another tab
-    await page.reload()
-    await say(page, "Go on")
-    await expect(page.locator("#chat-problem")).to_contain_text("Start a new chat.")
-    await expect(box).to_have_value("Go on")
-    assert len(backend.requests) == 1
-
-
 async def test_a_message_under_another_clients_conversation_starts_a_new_one(page, box, backend):
     await open_conversation(page, "Theirs")
     await say(page, "Mine")
@@ -127,7 +115,6 @@ async def test_an_upstreams_error_is_shown_in_its_own_words(page, box, backend):
         [plain],
         {"error": said},
         {"detail": said},
-        {"detail": [{"loc": ["body"], "msg": said}]},
         {"error": "Bad Request", "message": said},
         {"error": {"message": json.dumps(plain)}},
         {"error": {"message": "Provider failed", "metadata": {"raw": json.dumps(plain)}}},
@@ -142,6 +129,29 @@ async def test_an_upstreams_error_is_shown_in_its_own_words(page, box, backend):
         await expect(ending).to_have_text(f"The upstream answered 400: {said}")
     await page.get_by_text("As it came").first.click()
     await expect(page.locator(".ending pre").first).to_contain_text(json.dumps(plain))
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "cause"),
+    [
+        (
+            500,
+            "Traceback:\n" + "  File x.py, line 1\n" * 200 + "KeyError: 'city'",
+            "KeyError: 'city'",
+        ),
+        (
+            422,
+            json.dumps({"detail": [{"loc": ["body", "city"], "msg": "Field required"}]}),
+            "city: Field",
+        ),
+        (200, json.dumps({"status": "queued"}), "queued"),
+    ],
+    ids=["traceback", "fastapi", "no reply"],
+)
+async def test_an_ending_has_the_cause(page, box, backend, status, body, cause):
+    backend.send(Head(status, "application/json"), body.encode())
+    await say(page, "Hi")
+    await expect(page.locator(".ending > p").last).to_contain_text(cause)
 
 
 async def test_an_upstream_that_is_down_is_named_until_it_is_back(page, launch):

@@ -112,7 +112,7 @@ async def test_the_chat_box_keeps_a_history_and_a_refusal_can_be_traced(page, pr
     await expect(page.get_by_label("Message")).to_have_value("Again")
     assert backend.messages[1]["content"] == "Sum:" + wire.done(1, "add(a=1, b=2)", "3")
     await page.get_by_text("History rebuilt: 1 change").click()
-    await expect(page.locator(".rebuild .added").last).to_contain_text("3</tool>")
+    await expect(page.locator(".rebuild .added", has_text="3</tool>")).to_be_visible()
 
 
 async def test_stop_interrupts_the_running_call(page, proxy, backend):
@@ -121,7 +121,7 @@ async def test_stop_interrupts_the_running_call(page, proxy, backend):
     backend.say(wire.start(1, "sleep(seconds=99)"), HANG)
     await say(page, "Wait")
     await expect(page.locator(".card")).to_contain_text("Running")
-    await page.get_by_role("button", name="Stop").click()
+    await page.get_by_role("button", name="Stop", exact=True).click()
     await expect(page.locator(".card")).to_contain_text("Interrupted")
     assert len(backend.requests) == 1
 

@@ -43,7 +43,7 @@ class Recalled:
 
 
 async def recall(runs: Runs, routed: RoutedRequest) -> Recalled:
-    """For a backend with its own memory, only the last turns if it has those. Raises RequestError."""
+    """Only the last turns, if the backend remembers all up to there. Raises RequestError."""
     recent = routed.backend.api.has_memory and not routed.request.previous
     found = await _recall(runs, routed, recent=recent)
     last = found.place.last

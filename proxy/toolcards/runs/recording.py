@@ -92,6 +92,8 @@ class Recording:
         self._approval_seconds = approval_seconds
         self._setup = setup
         self._paused = paused
+        # Until the backend has the answers, the stored turn must stay as it waited.
+        self._may_give_back = bool(paused)
         self._notes: defaultdict[int, Notes] = defaultdict(Notes)
         self._progress_stored_at = 0.0
         self._earlier_usage = Usage.of(reply.usage) if reply.usage else None
@@ -119,6 +121,7 @@ class Recording:
         """The backend has the answers. Returns what the user has yet to see of the turn."""
         if not self._paused:
             return []
+        self._may_give_back = False
         cards, reply = [row.card for row in self._paused.cards], self.reply
         self.add(self.pipeline.resume(reply.text, cards, reply.blocks or (), lost=calls_lost))
         return catch_up.missed(reply.text, self.pipeline.ledger.cards, self._paused.since)
@@ -172,7 +175,7 @@ class Recording:
                         changed[event.choice].append(row)
                 case Usage():
                     self.reply.usage = event.plus(self._earlier_usage).stored()
-                case SessionUpdate():
+                case SessionUpdate() if not self._may_give_back:
                     self.reply.handle = event.handle
                     if not self.is_task:  # a turn that is killed is to keep its workspace
                         changed.setdefault(0, [])

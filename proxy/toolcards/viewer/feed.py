@@ -170,8 +170,9 @@ class Watcher(Subscriber):
         if heading["reasoning"] == was.get("reasoning"):
             heading = {**heading, "reasoning": None}
         for row in cards:
-            sent.cards[row.card.id] = None if row.card.state in FINAL else row
-            if row.card.state in FINAL:
+            is_fixed = row.card.state in FINAL and row.card.answer != "always"  # it can be revoked
+            sent.cards[row.card.id] = None if is_fixed else row
+            if is_fixed:
                 self._finished.add(row.card.id)
         calls = [shapes.call(row, self._services.config.tools) for row in cards]
         version = shapes.version(reply, self._read_at)

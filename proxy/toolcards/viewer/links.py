@@ -9,6 +9,7 @@ from typing import IO, NamedTuple
 from urllib.parse import quote, unquote
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response, StreamingResponse
 from starlette.routing import BaseRoute, Mount, Route
@@ -29,7 +30,7 @@ from toolcards.workspaces.programs import WorkspaceError
 _BASE = "/links/{turn}/{token}"
 _TURNS_PER_PAGE = 20
 _PIECE_BYTES = 256 * 1024
-_ADMINS_OWN = {"upstream": "", "session": "", "session_origin": ""}
+_ADMINS_OWN = {"upstream": "", "session": "", "session_origin": "", "user": ""}
 
 
 class _Link(NamedTuple):
@@ -75,6 +76,7 @@ class Links:
                 ids.append(last)
                 last = parents[last] or ""
             found = browse.replies_among(connection, link.turn.conversation, ids, ())
+            found = [one._replace(cards=list(map(_without_user, one.cards))) for one in found]
             is_full = len(found) == _TURNS_PER_PAGE and last in parents
             earlier = [last if is_full else None, *(reply.row.id for reply in found)]
             data: list[Json] = [
@@ -115,7 +117,7 @@ class Links:
             found = reads.card_with_reply(connection, request.path_params["id"])
             is_here = found and found[1].conversation == turn.conversation
             if found and is_here and found[1].id in reads.parents(connection, turn.tenant, turn.id):
-                return found[0]
+                return _without_user(found[0])
             raise no_such_call()
 
         return await self._store.browse(find)
@@ -137,6 +139,10 @@ class Links:
 
         await self._store.queue.flush()
         return await self._store.browse(find)
+
+
+def _without_user(row: CardRow) -> CardRow:
+    return replace(row, user="")
 
 
 def _pieces(file: IO[bytes]) -> Iterator[bytes]:

@@ -15,6 +15,8 @@ export class Questions {
   #waiting = [];
   #nodes = new Map();
   #sending = false;
+  // The question is drawn anew when an answer is given back.
+  #failed = null;
 
   update(calls, turnWaits) {
     const isOpen = ({ approval, state }) => approval === "asked" && state === "pending";
@@ -37,8 +39,8 @@ export class Questions {
 
   async #answer(id, decision) {
     if (this.#sending) return;
-    const node = this.nodeOf(id);
-    $(".problem", node)?.remove();
+    this.#failed?.node.remove();
+    this.#failed = null;
     if (this.#waiting.every((call) => call.answer || call.id === id))
       $("#scroller").focus({ preventScroll: true });
     this.#sending = true;
@@ -46,7 +48,7 @@ export class Questions {
     try {
       await post(`calls/${id}/answer`, { decision });
     } catch (error) {
-      (this.nodeOf(id) ?? node).append(problem(error));
+      this.#failed = { id, node: problem(error) };
     }
     this.#sending = false;
     this.#mark();
@@ -86,6 +88,7 @@ export class Questions {
   }
 
   #mark() {
+    if (this.#failed) this.nodeOf(this.#failed.id)?.append(this.#failed.node);
     const left = this.#waiting.filter(({ answer }) => !answer).length;
     for (const { id, answer } of this.#waiting) {
       const choices = $(".choices", this.nodeOf(id));

@@ -130,7 +130,7 @@ export class Reply {
       tokens(heading.usage),
       heading.view !== "cards" && `${heading.view} view`,
       heading.session_origin === "branched" && "branched",
-      who(heading),
+      (heading.user || heading.user_name) && who(heading),
     ];
     fill(
       this.facts,
