@@ -93,6 +93,7 @@ services:
       OPENAI_API_CONFIGS: >-
         {"0": {"headers": {"X-OpenWebUI-Chat-Id": "{{CHAT_ID}}",
         "X-OpenWebUI-User-Id": "{{USER_ID}}", "X-OpenWebUI-Task": "{{TASK}}",
+        "X-OpenWebUI-User-Name": "{{USER_NAME}}",
         "X-Message-Id": "{{MESSAGE_ID}}", "X-Parent-Message-Id": "{{USER_MESSAGE_PARENT_ID}}"}}}
       # With a secret, it signs its users' ids.
       ENABLE_FORWARD_USER_INFO_HEADERS: ${TOOLCARDS_USER_JWT_SECRET:+true}

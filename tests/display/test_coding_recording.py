@@ -36,6 +36,7 @@ def test_the_demo_shows_every_category() -> None:
         ("git_operation", "[fix-rounding 4e1a9c7] Round half a cent up"),
         ("generic", "Opened pull request 128"),
         ("todo_success", "Todo list updated"),
+        ("file_operation", "1 file, +1 -1"),
     ]
 
 

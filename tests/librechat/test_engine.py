@@ -18,13 +18,13 @@ FOLDER = Path(__file__).parent / "engine"
 
 
 @asynccontextmanager
-async def chatting(engine, proxy, *prompts, lists=False):
+async def chatting(engine, proxy, *prompts, lists=False, **environ):
     """Yields a function that waits for the engine's next report. `lists` adds changes of tools."""
     if not (FOLDER / "node_modules" / engine).is_dir():
         pytest.fail("LibreChat's engine is not installed. Run .ci/librechat.")
     process = await asyncio.create_subprocess_exec(
         *("node", FOLDER / "turns.cjs", engine, proxy.url, *prompts),
-        env={"PATH": os.environ["PATH"]},  # any tracing keys would make it send traces
+        env={"PATH": os.environ["PATH"], **environ},  # any tracing keys would make it send traces
         stdout=asyncio.subprocess.PIPE,
         limit=2**22,
     )

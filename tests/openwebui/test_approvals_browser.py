@@ -32,7 +32,7 @@ async def test_two_calls_are_decided_across_a_reload(chat, agent):
     await chat.say("Go")
     await expect(chat.button("Allow")).to_be_visible()
     await chat.page.reload()
-    await expect(chat.reply).to_contain_text('"to": "sam"')
+    await expect(chat.reply).to_contain_text("to: sam")
     await expect(chat.cards).to_have_text(["ls View Result from ls"])
     await chat.button("Allow").click()
     await expect(chat.reply).to_contain_text(r'"path": "\u003cthink>everything\u003c/think>"')

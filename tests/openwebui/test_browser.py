@@ -7,7 +7,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from tests.display.test_plaintext import LINK, PATCH
+from tests.display.test_plaintext import CHANGED, LINK, PATCH
 from tests.openwebui.agent import PICTURE, as_history, attached, call, cited, split
 from tests.openwebui.page import PATIENCE, done, failed, running
 from tests.openwebui.server import IN_BROWSER, IS_LEGACY, KEY, LONGEST_LINE
@@ -364,7 +364,11 @@ async def test_a_success_is_green_whatever_its_result_says(chat, agent):
 
 
 async def test_the_changes_card(chat, agent):
-    agent.will(*saying("Done.", call("1", "changes", "success", result=PATCH, attachments=[LINK])))
+    agent.will(
+        *saying(
+            "Done.", call("1", "changes", "success", args=CHANGED, result=PATCH, attachments=[LINK])
+        )
+    )
     await chat.say("Change it")
     await chat.finished()
     await expect(chat.cards).to_contain_text("View Result from changes: 2 files, +2 -1")

@@ -29,6 +29,7 @@ def test_a_shell_reads_the_settings_and_no_key_is_printed(options, root):
         "X-OpenWebUI-Chat-Id": "{{CHAT_ID}}",
         "X-OpenWebUI-User-Id": "{{USER_ID}}",
         "X-OpenWebUI-Task": "{{TASK}}",
+        "X-OpenWebUI-User-Name": "{{USER_NAME}}",
         "X-Message-Id": "{{MESSAGE_ID}}",
         "X-Parent-Message-Id": "{{USER_MESSAGE_PARENT_ID}}",
     }

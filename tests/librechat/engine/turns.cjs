@@ -1,4 +1,5 @@
 // Runs a chat on LibreChat's engine alone: node turns.cjs ENGINE PROXY_URL PROMPT...
+// A prompt in JSON is a list of parts. MODEL and KEY in the environment are used if they are set.
 // It prints a JSON line for each result that the engine gets, and one for each finished turn.
 const { randomUUID } = require("node:crypto");
 const { Client } = require("@modelcontextprotocol/sdk/client/index.js");
@@ -8,7 +9,10 @@ const { ToolListChangedNotificationSchema } = require("@modelcontextprotocol/sdk
 const [engineName, proxy, ...prompts] = process.argv.slice(2);
 const { GraphEvents, Run, createContentAggregator, formatAgentMessages } = require(engineName);
 
+const { MODEL = "m", KEY = "none" } = process.env;
 const SUFFIX = "_mcp_toolcards";
+// In place of a prompt, this asks for the first reply again.
+const REGENERATE = "(regenerate)";
 const OWN_TOOL = { name: "search", parameters: { type: "object", properties: {} } };
 const report = (value) => console.log(JSON.stringify(value));
 
@@ -40,7 +44,7 @@ async function turn(relay, tools, history) {
   const agent = {
     agentId: "agent",
     provider: "openAI",
-    clientOptions: { model: "m", apiKey: "none", streaming: true, configuration },
+    clientOptions: { model: MODEL, apiKey: KEY, streaming: true, configuration },
     toolDefinitions: tools,
   };
   const run = await Run.create({
@@ -63,7 +67,8 @@ async function turn(relay, tools, history) {
 async function main() {
   const relay = new Client({ name: "test", version: "0" });
   relay.setNotificationHandler(ToolListChangedNotificationSchema, () => report({ list: "changed" }));
-  await relay.connect(new StreamableHTTPClientTransport(new URL(`${proxy}/mcp`)));
+  const requestInit = { headers: { authorization: `Bearer ${KEY}` } };
+  await relay.connect(new StreamableHTTPClientTransport(new URL(`${proxy}/mcp`), { requestInit }));
   const tools = (await relay.listTools()).tools.map(({ name, description, inputSchema }) => ({
     name: name + SUFFIX,
     description,
@@ -71,7 +76,8 @@ async function main() {
   }));
   const history = [];
   for (const prompt of prompts) {
-    history.push({ role: "user", content: prompt });
+    if (prompt === REGENERATE) history.splice(1);
+    else history.push({ role: "user", content: prompt.startsWith("[") ? JSON.parse(prompt) : prompt });
     history.push({ role: "assistant", content: await turn(relay, [...tools, OWN_TOOL], history) });
   }
   await relay.close();
