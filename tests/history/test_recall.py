@@ -119,9 +119,9 @@ async def test_a_long_conversation_is_one_look_up(backend, proxy, monkeypatch):
         messages += [user(f"Ask {turn}"), assistant((await proxy.chat(f"Ask {turn}")).text)]
     statements, recall = [], reads.recall
 
-    def counting(connection, wanted):
+    def counting(connection, **named):
         sa.event.listen(connection, "before_execute", lambda *a: statements.append(a[1]))
-        return recall(connection, wanted)
+        return recall(connection, **named)
 
     monkeypatch.setattr(reads, "recall", counting)
     await proxy.chat([*messages, user("Last")])

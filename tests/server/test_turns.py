@@ -175,8 +175,8 @@ async def test_a_backend_with_its_own_memory_costs_the_last_turns_until_it_branc
     backend.responder = lambda seen: response(message(f"Reply {len(backend.requests)}"))
     chat, loaded, real = Chat(await launch({"api": "responses"})), [], reads.recall
 
-    def counting(connection, wanted):
-        loaded.append(len(found := real(connection, wanted)))
+    def counting(connection, **named):
+        loaded.append(len(found := real(connection, **named)))
         return found
 
     monkeypatch.setattr(reads, "recall", counting)

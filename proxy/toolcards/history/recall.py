@@ -11,7 +11,7 @@ from msgspec import structs
 
 from toolcards import markup
 from toolcards.display import reports_failure
-from toolcards.display.patches import changes_total
+from toolcards.display.patches import CHANGES, changes_total
 from toolcards.history import memory
 from toolcards.history.anchors import move_anchors, weave
 from toolcards.history.locate import Seen
@@ -62,7 +62,7 @@ class Recaller:
 
     def recall(self, seen: Seen) -> Answer:
         answer = self._recall(seen)
-        if any(map(_is_proxys_own, answer.parts)):
+        if any(_is_proxys_own(call) for call in answer.calls if call.name == CHANGES):
             return replace(answer, parts=[p for p in answer.parts if not _is_proxys_own(p)])
         return answer
 

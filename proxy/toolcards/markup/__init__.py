@@ -1,6 +1,6 @@
 """Finding tool calls in reply text, and writing them back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 from toolcards.markup import details, hermes, json_fence, json_tag, line_tag, mindroom
@@ -18,7 +18,7 @@ def grammar(names: tuple[str, ...] = tuple(DIALECTS)) -> Grammar:
     return Grammar(DIALECTS[name] for name in names)
 
 
-def write_inline(card: Card, number: int, enabled: Iterable[str]) -> str:
+def write_inline(card: Card, number: int, enabled: Sequence[str]) -> str:
     """A finished call in the dialect it came in, or else in the upstream's first one."""
-    names = list(enabled) or [mindroom.DIALECT.name]
+    names = enabled or [mindroom.DIALECT.name]
     return DIALECTS[card.dialect if card.dialect in names else names[0]].write(card, number)

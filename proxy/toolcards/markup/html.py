@@ -10,6 +10,7 @@ _ENTITY = re.compile(r"&(?:(amp|lt|gt|quot|apos)|#([0-9]{1,7})|#[xX]([0-9a-fA-F]
 # None of these characters can be part of another entity.
 _USUAL = (("&quot;", '"'), ("&lt;", "<"), ("&gt;", ">"), ("&#x27;", "'"), ("&#39;", "'"))
 _UNUSUAL = re.compile(r"&(?:#|apos;)")
+_ESCAPES = ("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ('"', "&quot;"), ("'", "&#x27;")
 _BLOCK = 64 * 1024
 _LONGEST_ENTITY = 10
 _NAME = re.compile(r"[A-Za-z0-9_:-]*")
@@ -18,8 +19,10 @@ _NO_ANGLE = re.compile(r"[^<]*")
 
 
 def escape(text: str) -> str:
-    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return text.replace('"', "&quot;").replace("'", "&#x27;")
+    for character, entity in _ESCAPES:
+        if character in text:  # many times quicker than a `replace` that finds nothing
+            text = text.replace(character, entity)
+    return text
 
 
 def unescape(text: str) -> str:

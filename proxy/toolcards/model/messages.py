@@ -37,7 +37,7 @@ class Change(NamedTuple):
     detail: str
 
 
-@dataclass
+@dataclass(slots=True)
 class Text:
     text: str
     extra: Json = field(default_factory=dict)
@@ -45,7 +45,7 @@ class Text:
     file: "Attachment | None" = field(default=None, compare=False)
 
 
-@dataclass
+@dataclass(slots=True)
 class Attachment:
     kind: Literal["image", "audio", "file"]
     # A data, http or https URL. The proxy never fetches it.
@@ -55,7 +55,7 @@ class Attachment:
     original: Json = field(default_factory=dict)
 
 
-@dataclass
+@dataclass(slots=True)
 class Opaque:
     """A part that only its own protocol understands."""
 
@@ -74,7 +74,7 @@ class Opaque:
 Content = Text | Attachment | Opaque
 
 
-@dataclass
+@dataclass(slots=True)
 class Result:
     call_id: str
     content: str | list[Content]
@@ -97,7 +97,7 @@ def plain_text(part: Content) -> str:
     return as_text(part.original or {"type": part.kind, "url": part.url})
 
 
-@dataclass
+@dataclass(slots=True)
 class Call:
     id: str
     name: str
@@ -124,7 +124,7 @@ def issued_by(api: str, fields: Json) -> Json:
 Part = Content | Call
 
 
-@dataclass
+@dataclass(slots=True)
 class Answer:
     """An assistant message, with the results of its calls."""
 
@@ -148,7 +148,7 @@ class Answer:
         return [part for part in self.parts if isinstance(part, Call)]
 
 
-@dataclass
+@dataclass(slots=True)
 class Message:
     """Any other message. A `synthetic` one was not among the client's messages."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from toolcards.model.events import End, Event
+from toolcards.model.events import End, Event, TextDelta
 
 
 class Subscriber:
@@ -17,6 +17,10 @@ class Subscriber:
     def send(self, events: list[Event]) -> bool:
         """False means that `drain` must come before any more."""
         return True
+
+    def send_text(self, event: TextDelta) -> bool:
+        """The same for plain text, which nearly every chunk is."""
+        return self.send([event])
 
     async def drain(self) -> None:
         """Wait until it can take more."""
@@ -38,12 +42,18 @@ class Subscriber:
 class RunLog:
     """Subscribers are called at once. One that joins late reads the rest from the recording."""
 
-    __slots__ = ("append", "subscribers")
+    __slots__ = ("append_text", "subscribers")
 
     def __init__(self) -> None:
         self.subscribers: tuple[Subscriber, ...] = ()
-        # Passes events on. False means that `drain` must come before any more.
-        self.append: Callable[[list[Event]], bool] = _to_all(())
+        self.append_text: Callable[[TextDelta], bool] = _to_all(())
+
+    def append(self, events: list[Event]) -> bool:
+        """False means that `drain` must come before any more."""
+        is_ready = True
+        for subscriber in self.subscribers:
+            is_ready &= subscriber.send(events)
+        return is_ready
 
     def subscribe(self, subscriber: Subscriber) -> None:
         self._set(*self.subscribers, subscriber)
@@ -57,8 +67,10 @@ class RunLog:
 
     def _set(self, *subscribers: Subscriber) -> None:
         self.subscribers = subscribers
-        self.append = subscribers[0].send if len(subscribers) == 1 else _to_all(subscribers)
+        self.append_text = (
+            subscribers[0].send_text if len(subscribers) == 1 else _to_all(subscribers)
+        )
 
 
-def _to_all(subscribers: tuple[Subscriber, ...]) -> Callable[[list[Event]], bool]:
-    return lambda events: sum(one.send(events) for one in subscribers) == len(subscribers)
+def _to_all(subscribers: tuple[Subscriber, ...]) -> Callable[[TextDelta], bool]:
+    return lambda event: sum(one.send_text(event) for one in subscribers) == len(subscribers)

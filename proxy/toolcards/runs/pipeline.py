@@ -88,8 +88,6 @@ class Pipeline:
 
     def feed(self, events: list[Event]) -> list[Event]:
         """The events for the client. Nothing follows the first `End`."""
-        if len(events) == 1 and type(events[0]) is TextDelta and not self._ended:
-            return events if self.take_plain(events[0]) else self._text(events[0])
         return [out for event in events if not self._ended for out in self._event(event)]
 
     def _choice(self, index: int) -> Choice:

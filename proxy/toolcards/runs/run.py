@@ -75,6 +75,8 @@ class Run:
         self._deadline: asyncio.TimerHandle | None = None
         self._bulk: Bulk | None = None
         self._reached = self._accepted = self._taken = self._draining = False
+        # Whether nothing waits that plain text would have to follow.
+        self._flows = False
         self._end: End | None = None
 
     async def run(self) -> None:
@@ -138,16 +140,15 @@ class Run:
 
     def send(self, events: list[Event]) -> bool:
         self._slot.active = True
+        if self._flows and len(events) == 1:
+            only = events[0]
+            if type(only) is TextDelta and self._pipeline.take_plain(only):
+                return self.log.append_text(only)
         if not self._taken:
             self._take(events)
-        if (
-            len(events) == 1
-            and type(only := events[0]) is TextDelta
-            and not (self._bulk or self._lead or self._policy.held)
-            and self._pipeline.take_plain(only)
-        ):
-            return self.log.append(events)
-        return self._feed(self._policy.hold(events) if self._with_decisions else events)
+        is_ready = self._feed(self._policy.hold(events) if self._with_decisions else events)
+        self._flows = self._taken and not (self._bulk or self._lead or self._policy.held)
+        return is_ready
 
     async def drain(self) -> None:
         self._draining = True

@@ -55,11 +55,15 @@ class Response(Subscriber):
     def accepted(self, headers: Mapping[str, str]) -> None:
         self.upstream_headers = headers
 
+    def send_text(self, event: TextDelta) -> bool:
+        if not self._open:
+            return self.send([event])
+        if data := self.encoder.text(event):
+            self._wrote = True
+        return self._socket.write_chunk(data)
+
     def send(self, events: list[Event]) -> bool:
-        if len(events) == 1 and type(only := events[0]) is TextDelta:
-            data = self.encoder.text(only)
-        else:
-            data = b"".join([self.encoder.encode(event) for event in events])
+        data = b"".join([self.encoder.encode(event) for event in events])
         if self._open:
             if data:
                 self._wrote = True

@@ -1,7 +1,7 @@
 """The look-ups that chats and the command line need. They block."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from toolcards.history.memory import Turn, Wanted
 from toolcards.jsontext import Json
 from toolcards.model.cards import Card
-from toolcards.store.rows import CardRow, ReplyRow
+from toolcards.store.recent import RecentCards
+from toolcards.store.rows import CARD_COLUMNS, CardRow, ReplyRow, card_of
 from toolcards.store.schema import cards, literal, replies
 
 _MOST_PARAMETERS = 10_000
@@ -38,6 +39,7 @@ _BY_FINGERPRINT = sa.select(replies).where(replies.c.fingerprint.in_(_IDS))
 _BY_FINGERPRINT_HERE = _BY_FINGERPRINT.where(_HERE)
 _BY_TEXT_HERE = sa.select(replies).where(_HERE, replies.c.shown.in_(_IDS))
 _CARDS_OF = sa.select(cards).where(cards.c.reply_id.in_(_IDS))
+_BARE_CARDS_OF = sa.select(cards.c.reply_id, *CARD_COLUMNS).where(cards.c.reply_id.in_(_IDS))
 _BY_MESSAGE_HERE = sa.select(replies).where(
     _HERE, replies.c.message_id.in_(_IDS), replies.c.message_id != literal("")
 )
@@ -54,7 +56,9 @@ def _select(
         yield from connection.execute(query, {"ids": listed[at : at + _MOST_PARAMETERS], **values})
 
 
-def recall(connection: sa.Connection, wanted: Wanted) -> list[Turn]:
+def recall(
+    connection: sa.Connection, wanted: Wanted, recent: RecentCards | None = None
+) -> list[Turn]:
     """The tenant's turns that a request may be showing, oldest first.
 
     Of those that share a fingerprint only the latest comes, unless there are just as many as the
@@ -85,7 +89,7 @@ def recall(connection: sa.Connection, wanted: Wanted) -> list[Turn]:
     by_seq = {row.seq: row for row in rows}
     in_order = (ReplyRow.of(by_seq[seq]) for seq in sorted(by_seq))
     found = [reply for reply in in_order if reply.tenant == wanted.tenant]
-    by_reply = _cards_by_reply(connection, found)
+    by_reply = _cards_by_reply(connection, found, recent)
     return [
         reply.turn(
             by_reply[reply.id],
@@ -131,12 +135,19 @@ def turns(connection: sa.Connection, rows: Sequence[ReplyRow]) -> list[Turn]:
     return [row.turn(by_reply[row.id]) for row in rows]
 
 
-def _cards_by_reply(connection: sa.Connection, rows: Sequence[ReplyRow]) -> dict[str, list[Card]]:
-    by_reply: defaultdict[str, list[Card]] = defaultdict(list)
+def _cards_by_reply(
+    connection: sa.Connection, rows: Sequence[ReplyRow], recent: RecentCards | None = None
+) -> Mapping[str, Sequence[Card]]:
     # A reply that a crash left open has cards but no digest.
-    for row in cards_of(connection, [r.id for r in rows if r.digest or not r.fingerprint]):
-        by_reply[row.reply_id].append(row.card)
-    return by_reply
+    rows = [row for row in rows if row.digest or not row.fingerprint]
+    known = {row.id: kept for row in rows if recent and (kept := recent.get(row))}
+    read: dict[str, list[Card]] = {row.id: [] for row in rows if row.id not in known}
+    for reply_id, *values in _select(connection, _BARE_CARDS_OF, read):
+        read[reply_id].append(card_of(values))
+    for row in rows:
+        if recent and read.get(row.id):
+            recent.put(row, read[row.id])
+    return defaultdict[str, Sequence[Card]](tuple, {**known, **read})
 
 
 def cards_of(

@@ -12,12 +12,14 @@ from toolcards.history.memory import KeptBlock, Showing, Turn, hash_of, user_of
 from toolcards.jsontext import Json, timestamp
 from toolcards.model.cards import Ask, Card, ResultFile
 from toolcards.model.session import Session
+from toolcards.store.schema import cards
 
 ReplyState = Literal["open", "waiting", "done", "error", "interrupted"]
 # Format 0001 kept the blocks of one API, and did not name it.
 _FIRST_FORMAT = {"api": "anthropic"}
 # What stands for the dialect of a call that the client runs, in the table and in exports.
 _CLIENT = "client"
+_SHOWINGS = list[Showing]
 _LONGEST_NAME = 512  # PostgreSQL cannot index much more
 
 
@@ -72,7 +74,9 @@ class ReplyRow(Struct, kw_only=True):
         columns["blocks"] = [
             KeptBlock(**{**_FIRST_FORMAT, **kept}) for kept in columns["blocks"] or ()
         ]
-        columns["showings"] = msgspec.convert(columns["showings"], list[Showing] | None)
+        columns["showings"] = columns["showings"] and msgspec.convert(
+            columns["showings"], _SHOWINGS
+        )
         return cls(**{name: columns[name] for name in cls.__struct_fields__})
 
     @property
@@ -132,6 +136,43 @@ class ReplyRow(Struct, kw_only=True):
         )
 
 
+_CARD_KEYS = (
+    *("id", "tool_use_id", "position", "anchor", "state", "name", "call_text", "input", "result"),
+    *("dialect", "extra", "approval", "ask", "answer", "decided_by", "grant", "progress"),
+    *("parent", "attachments", "outcome_known"),
+)
+CARD_COLUMNS = [cards.c[key] for key in _CARD_KEYS]
+
+
+def card_of(values: Sequence[Any]) -> Card:
+    """From the values of `CARD_COLUMNS`. By position, since a history reads thousands."""
+    card_id, tool_use_id, index, anchor, state, name, call, arguments, result, *rest = values
+    dialect, extra, approval, ask, answer, decided_by, grant, progress, parent, files, known = rest
+    return Card(
+        id=card_id,
+        tool_use_id=tool_use_id,
+        index=index,
+        anchor=anchor,
+        state=state,
+        name=name,
+        call=call,
+        input=arguments,
+        result=result,
+        dialect=dialect,
+        runner="client" if dialect == _CLIENT else "backend",
+        extra=extra or {},
+        approval=approval,
+        ask=ask and msgspec.convert(ask, Ask),
+        answer=answer,
+        decided_by=decided_by,
+        grant=grant,
+        progress=progress,
+        parent=parent,
+        attachments=tuple(ResultFile(**file) for file in files) if files else (),
+        outcome_known=bool(known),
+    )
+
+
 class CardRow(Struct, frozen=True):
     card: Card
     reply_id: str
@@ -148,29 +189,7 @@ class CardRow(Struct, frozen=True):
     def of(cls, row: sa.Row[Any]) -> "CardRow":
         columns = _columns(row)
         columns["user"] = columns["user_key"]
-        card = Card(
-            id=columns["id"],
-            tool_use_id=columns["tool_use_id"],
-            index=columns["position"],
-            anchor=columns["anchor"],
-            state=columns["state"],
-            name=columns["name"],
-            call=columns["call_text"],
-            input=columns["input"],
-            result=columns["result"],
-            dialect=columns["dialect"],
-            runner="client" if columns["dialect"] == _CLIENT else "backend",
-            extra=columns["extra"] or {},
-            approval=columns["approval"],
-            progress=columns["progress"],
-            parent=columns["parent"],
-            attachments=tuple(ResultFile(**file) for file in columns["attachments"] or ()),
-            outcome_known=bool(columns["outcome_known"]),
-            ask=msgspec.convert(columns["ask"], Ask | None),
-            answer=columns["answer"],
-            decided_by=columns["decided_by"],
-            grant=columns["grant_id"],
-        )
+        card = card_of([columns[column.name] for column in CARD_COLUMNS])
         return cls(card, *(columns[name] for name in cls.__struct_fields__[1:]))
 
     @property

@@ -22,6 +22,7 @@ from toolcards.store.database import StoreError, cause, is_locked
 from toolcards.store.file import StoreFile
 from toolcards.store.peers import FilePeers, Listener, Peers, PostgresPeers
 from toolcards.store.queue import WriteQueue
+from toolcards.store.recent import RecentCards
 from toolcards.store.rows import CardRow, ReplyRow
 from toolcards.store.spool import Spools
 from toolcards.store.watchdog import Wait, Watchdog
@@ -56,6 +57,7 @@ class Store:
         committer = Committer(engine, self.peers, self.file)
         self.queue = WriteQueue(committer, self._watchdog, self._changed, queue_limit, queue_bytes)
         self._spools = Spools(engine)
+        self._recent = RecentCards()
         self._listeners: set[Listener] = set()
         self._read_problem: str | None = None
         # Transactions that were given up, and that may yet commit.
@@ -172,7 +174,7 @@ class Store:
             if write.ended and write.ended.tenant == wanted.tenant
         }
         try:
-            stored = await self.run(partial(reads.recall, wanted=wanted))
+            stored = await self.run(partial(reads.recall, wanted=wanted, recent=self._recent))
         except StoreError as error:
             self._note_read(str(error))
             return list(queued.values()), False

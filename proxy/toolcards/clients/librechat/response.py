@@ -93,9 +93,11 @@ class RelayResponse(ClaimedResponse):
             await self._send_delayed(hurried=False)
         self._releasing = None
 
+    def send_text(self, event: TextDelta) -> bool:
+        must_wait = self._holdback or self._delayed
+        return self.send([event]) if must_wait else super().send_text(event)
+
     def _send(self, events: list[Event]) -> bool:
-        if len(events) == 1 and type(events[0]) is TextDelta and not self._delayed:
-            return super().send(events)
         ready = []
         for event in events:
             if isinstance(event, CardUpdate) and event.card.runner == "backend":
