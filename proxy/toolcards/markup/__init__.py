@@ -1,6 +1,6 @@
 """Finding tool calls in reply text, and writing them back."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 from toolcards.markup import details, hermes, json_fence, json_tag, line_tag, mindroom
