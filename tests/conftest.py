@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -53,10 +54,10 @@ async def backend():
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
-def any_store(request, tmp_path):
+def any_store(request, tmp_path, migrated_store):
     """The location of an empty store, of each kind in turn."""
     if request.param == "sqlite":
-        yield str(tmp_path / "any.db")
+        yield str(shutil.copy(migrated_store, tmp_path / "any.db"))
     else:
         with postgres_database() as url:
             yield url
@@ -89,3 +90,8 @@ async def launch(backend, tmp_path, migrated_store):
 @pytest.fixture
 async def proxy(launch):
     return await launch()
+
+
+def pytest_collection_finish():
+    """The SDKs import millions of objects, which every full collection would walk again."""
+    gc.freeze()

@@ -13,6 +13,7 @@ from tests.support.chat import Chat, states
 from tests.support.wire import pick, user
 from toolcards.model.request import RequestError
 
+ITEM = TypeAdapter(ResponseOutputItem)
 CALL = {"type": "function_call", "id": "fc", "call_id": "c1", "name": "add", "arguments": '{"a":1}'}
 MCP = {"server_label": "docs", "name": "find", "arguments": '{"q":"x"}'}
 ADD = {"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}
@@ -35,7 +36,7 @@ def response(*items, reply_id="resp_1", ending="completed", **fields):
     events = [{"type": "response.created", "response": {"id": reply_id}}]
     for index, item in enumerate(items):
         if not item["type"].startswith("future"):
-            TypeAdapter(ResponseOutputItem).validate_python(item)
+            ITEM.validate_python(item)
         events.append({"type": "response.output_item.done", "output_index": index, "item": item})
     events.append({"type": f"response.{ending}", "response": whole})
     return [wire.frame(event, event["type"]) for event in events]

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from tests.librechat.client import asking
+from tests.server.test_memory import open_streams_are
 from tests.support.backend import HANG, Head
 from tests.support.proxy import until
 from tests.support.wire import user
@@ -69,7 +70,7 @@ async def test_a_retry_after_a_lost_connection_is_refused(proxy, backend):
     first = asyncio.create_task(proxy.post(**asking(message_id="m1")))
     await until(lambda: backend.requests)
     first.cancel()
-    await backend.requests[0].ended.wait()
+    await until(lambda: open_streams_are(proxy, 0))
     assert (await proxy.post(**asking(message_id="m1"))).status_code == 409
 
 

@@ -17,6 +17,7 @@ from toolcards.store import schema, writes
 
 
 @pytest.mark.parametrize("base", ["/v1", "/openwebui/v1"])
+@pytest.mark.slow
 async def test_100_mb_of_live_output_costs_no_memory_writes_or_frames_to_match(
     proxy, backend, monkeypatch, base
 ):

@@ -137,6 +137,7 @@ async def test_readers_at_any_replica_lose_and_repeat_nothing(launch, backend, s
     assert await rest(there, starting_after=len(whole) - 1) == []
 
 
+@pytest.mark.slow
 async def test_a_reader_that_stalls_holds_up_no_other(proxy, backend, sdk):
     backend.say(*["x" * 10_000] * 1000)
     responses = await sdk(proxy)

@@ -203,6 +203,7 @@ async def test_request_size_and_depth(backend, launch):
     assert await status(gzip.compress(body("x")), **zipped) == 200
 
 
+@pytest.mark.slow
 async def test_a_slow_reader_holds_the_upstream_back_and_loses_nothing(backend, proxy):
     piece, reached_end = "x" * 2**16, asyncio.Event()
 

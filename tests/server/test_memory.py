@@ -22,6 +22,7 @@ from toolcards.runs.pipeline import Pipeline
 from toolcards.server.client_socket import ClientSocket
 
 __all__ = ["rig"]
+pytestmark = pytest.mark.slow
 STREAMS = 4
 TURN = [user("Go on. " * 200), {"role": "assistant", "content": "And so on. " * 120}]
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 20_000_000}}

@@ -169,6 +169,7 @@ async def test_a_waiting_approval_holds_little_whatever_its_history(chat, monkey
     assert (held[-1] - held[0]) / 5 < 64 * 1024
 
 
+@pytest.mark.slow
 async def test_a_backend_with_its_own_memory_costs_the_last_turns_until_it_branches(
     launch, backend, monkeypatch
 ):

@@ -114,6 +114,7 @@ async def recall(store, tenant, card_ids, prints):
     return (await store.recall(Wanted(tenant, "x", "", card_ids, prints, hashes, hashes, ())))[0]
 
 
+@pytest.mark.slow
 async def test_a_turn_in_an_outage_looks_only_at_its_own_replies(path):
     async with opened(path) as store, outage(store, path):
         finish(store, "odd", fingerprint="hello", digest="other calls")
@@ -131,6 +132,7 @@ async def test_a_turn_in_an_outage_looks_only_at_its_own_replies(path):
     assert len(rows(path, schema.replies)) == 9002
 
 
+@pytest.mark.slow
 async def test_an_outage_keeps_no_more_bytes_than_the_limit(path):
     async with opened(path, queue_bytes=10 * MIB) as store:
         async with outage(store, path):
@@ -141,6 +143,7 @@ async def test_an_outage_keeps_no_more_bytes_than_the_limit(path):
     assert [reply["id"] for reply in rows(path, schema.replies)] == list(map(str, range(31, 40)))
 
 
+@pytest.mark.slow
 async def test_pruning_under_traffic_keeps_the_log_small(path, tmp_path):
     engine, wal, sizes = open_engine(path), tmp_path / "store.db-wal", []
     for name in map(str, range(400)):

@@ -86,6 +86,7 @@ async def test_past_the_limit_the_error_is_clear_and_earlier_checkpoints_stay(ba
     assert "limits.workspace_bytes" in (await chat.another().post("Hi")).text
 
 
+@pytest.mark.slow
 async def test_a_busy_place_gives_503_and_a_waiting_question_gives_way(bare):
     chat = await bare(limits={"agent_processes": 1, "agent_start_seconds": 3})
     async with chat.open(script({"say": "Busy"}, {"wait": 1})) as live:
