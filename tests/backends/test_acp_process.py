@@ -79,6 +79,7 @@ async def test_a_hang_at_the_start_is_bounded(agent):
     assert "did not answer initialize within limits.agent_start_seconds" in response.text
 
 
+@pytest.mark.slow
 async def test_a_hang_in_a_turn_cancels_it(agent, received):
     chat = await agent(limits={"upstream_silence_seconds": 3})
     assert (await chat.say(script({"wait": 1}))).error["code"] == "upstream_silent"
@@ -112,6 +113,7 @@ async def test_a_client_that_does_not_read_holds_up_nobody(agent, received):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL, "crash"])
+@pytest.mark.slow
 async def test_its_children_end_with_it(tmp_path, ending):
     flags = ["--agent", shlex.join(SCRIPTED), "--cwd", tmp_path, "--store", tmp_path / "s.db"]
     flags += "--in-place", "--no-sandbox"

@@ -72,6 +72,7 @@ def test_a_mistake_gets_one_clear_line(run, args, cause):
     assert cause in error
 
 
+@pytest.mark.slow
 async def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -137,6 +138,7 @@ async def test_every_demo_model_yields_cards_for_any_prompt(launch):
     await replaying
 
 
+@pytest.mark.slow
 async def test_the_demo_starts_says_what_to_run_and_stops():
     async with as_process("demo", "--port", 0) as demo:
         assert (await demo.chat(model="single")).cards[0]["state"] == "success"

@@ -3,6 +3,7 @@
 import json
 from itertools import count
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -169,6 +170,7 @@ messages_request = shape(
 
 @given(chat_request, st.sampled_from(CHAT_VIEWS), st.sampled_from(["inline", "native", "off"]))
 @settings(max_examples=150)
+@pytest.mark.slow
 def test_chat_completions(body, view, history):
     assert pure.outgoing(body, view, history=history).body == json.dumps(body).encode()
 
@@ -176,6 +178,7 @@ def test_chat_completions(body, view, history):
 # With `off`, the calls that Anthropic ran are taken out too.
 @given(messages_request, st.sampled_from(["inline", "native"]))
 @settings(max_examples=150)
+@pytest.mark.slow
 def test_messages(body, history):
     sent = pure.outgoing(body, "anthropic", api="anthropic", history=history).body
     assert sent == json.dumps(body).encode()

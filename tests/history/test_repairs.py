@@ -32,6 +32,7 @@ def sent(messages, **upstream):
 
 @given(st.data())
 @settings(max_examples=400)
+@pytest.mark.slow
 def test_any_mangled_history_comes_out_valid_and_the_same_each_time(data):
     check_any_history(lambda options: data.draw(st.sampled_from(options)))
 

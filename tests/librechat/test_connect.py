@@ -137,6 +137,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.slow
 async def test_merging_again_gives_what_a_first_merge_would(merge, backend, layout):
     chance, original = random.Random(1), LAYOUTS[layout]
     text = original

@@ -259,6 +259,7 @@ async def test_the_sdk_repeats_only_what_was_turned_away(backend, proxy, status,
 
 
 @pytest.mark.parametrize("pieces", [1, 3])
+@pytest.mark.slow
 async def test_a_client_that_stops_reading_gives_up_its_place(backend, launch, pieces):
     proxy = await launch(limits={"upstream_silence_seconds": 0.5})
     backend.say(*["x" * 12_000_000] * pieces)

@@ -115,6 +115,7 @@ async def test_a_second_proxy_leaves_running_cards_alone(backend, launch, any_st
         assert rows(any_store, schema.cards)[0]["state"] == "running"
 
 
+@pytest.mark.slow
 async def test_cards_that_a_crash_left_running_become_interrupted(backend, launch, tmp_path):
     store = str(tmp_path / "store.db")
     backend.say("A", start(1, "f()"), asyncio.Event())

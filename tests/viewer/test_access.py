@@ -68,6 +68,7 @@ async def test_a_token_file_that_guards_nothing_is_refused(launch, tmp_path, tex
 
 
 @pytest.mark.parametrize("on_terminal", [True, False])
+@pytest.mark.slow
 async def test_only_a_terminal_is_shown_the_link(backend, tmp_path, run, on_terminal):
     flags = "--upstream", backend.url, "--port", "0", "--store", str(tmp_path / "s.db")
     reading, writing = os.openpty() if on_terminal else os.pipe()
