@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import socket
 
 import pytest
@@ -79,6 +80,17 @@ async def test_a_port_in_use_is_named():
         with pytest.raises(AssertionError, match=f"{port}: the port is in use"):
             async with as_process("demo", "--port", port):
                 pass
+
+
+COMMANDS = "demo serve token cards usage changes prune replay doctor"
+
+
+@pytest.mark.parametrize(
+    "command", ["", *COMMANDS.split(), "connect", "connect librechat", "connect openwebui"]
+)
+def test_help_names_its_values_and_is_not_cut(run, command):
+    status, text, _ = run(*command.split(), "--help")
+    assert (status, re.findall(r"<\w+>|\w\.\.\.", text)) == (0, [])
 
 
 def test_replay_prints_cards_or_a_view(run):

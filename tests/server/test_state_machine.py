@@ -145,9 +145,8 @@ def _commands(prompt):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(8), *(pytest.param(n, marks=pytest.mark.slow) for n in range(8, 40))]
+    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 40))]
 )
-@pytest.mark.slow
 async def test_no_walk_breaks_a_rule(launch, backend, any_store, monkeypatch, seed):
     backend.responder = agent.respond
     walk = Walk(seed, lambda: launch(agent.UPSTREAM, store=any_store), backend, any_store)

@@ -10,7 +10,13 @@ from toolcards.cli import cards, changes, connect, demo, doctor, replay, serve, 
 from toolcards.config.model import ConfigError
 from toolcards.store.database import StoreError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+# Rich's help would show each switch as taking a <bool>.
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 app.command()(demo.demo)
 app.command()(serve.serve)
 app.command(context_settings=token.ANY_FLAGS)(token.token)

@@ -41,7 +41,7 @@ def opened(location: str) -> Iterator[sa.Engine]:
 
 
 def cards(
-    card_id: Annotated[str | None, Argument(metavar="[ID]", help="Show this call in full.")] = None,
+    card_id: Annotated[str | None, Argument(metavar="ID", hidden=True)] = None,
     tool: Annotated[str | None, Option(metavar="NAME", help="Only calls of this tool.")] = None,
     state: Annotated[str | None, Option(metavar="STATE", help="Only calls in this state.")] = None,
     model: Annotated[str | None, Option(metavar="NAME", help="Only this model's.")] = None,
@@ -57,7 +57,7 @@ def cards(
     store: options.Store = None,
     config: options.ConfigFile = None,
 ) -> None:
-    """List stored calls, newest first, or show one."""
+    """List stored calls, newest first, or show the one with this ID."""
     settings = options.settings(config, store=store)
     if state is not None and state not in get_args(State):
         raise ConfigError(f"--state cannot be {state!r}. {suggest(state, get_args(State))}")
@@ -104,7 +104,7 @@ def prune(
     store: options.Store = None,
     config: options.ConfigFile = None,
 ) -> None:
-    """Delete the replies, with their calls, that meet every condition given."""
+    """Delete replies. One goes, with its calls and workspace, if it meets every condition."""
     before = None
     if older_than is not None:
         if not (age := _AGE.fullmatch(older_than.strip())):

@@ -13,12 +13,12 @@ from toolcards.store.database import StoreError
 
 
 def changes(
-    conversation: Annotated[str, Argument(metavar="CONVERSATION", help="Its id.")],
+    conversation: Annotated[str, Argument(metavar="CONVERSATION", hidden=True)],
     user: User = None,
     store: options.Store = None,
     config: options.ConfigFile = None,
 ) -> None:
-    """Print all that a coding agent changed in a conversation's latest branch, for `git apply`."""
+    """Print a coding agent's changes for `git apply`. They are those of the latest branch."""
     from toolcards.backends.acp.folders import workspaces_folder  # slow to import
     from toolcards.workspaces.changes import Changes, find_workspace
     from toolcards.workspaces.programs import WorkspaceError

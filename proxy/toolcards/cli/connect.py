@@ -43,7 +43,7 @@ def librechat(
     merge: _Merge = None,
     only: _Only = False,
 ) -> None:
-    """Print a librechat.yaml with a model spec for each of the upstream's models."""
+    """Print a librechat.yaml. It has a model spec for each of the upstream's models."""
     from toolcards.clients.librechat import connect, installation, yamlfile  # slow to import
 
     given = settings_with_upstream(

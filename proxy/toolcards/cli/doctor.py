@@ -47,7 +47,7 @@ def doctor(
     workers: Workers = None,
     librechat: _LibreChatFile = None,
 ) -> None:
-    """Check the config, the store and the upstreams, and say how to fix what fails."""
+    """Check the config, the store and the upstreams. It says how to fix what fails."""
     flags = {"upstream": upstream, "api": api, "history": history, "host": host, "port": port}
     try:
         settings = options.settings(

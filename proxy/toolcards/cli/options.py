@@ -34,8 +34,13 @@ Api = Annotated[
 History = Annotated[
     str | None, Option(metavar="inline|native|off", help="How earlier calls are given back to it.")
 ]
-Host = Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")]
-Port = Annotated[int | None, Option(help="The port to listen on.", show_default="8790")]
+Host = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="The address to listen on.", show_default="127.0.0.1"),
+]
+Port = Annotated[
+    int | None, Option(metavar="NUMBER", help="The port to listen on.", show_default="8790")
+]
 Store = Annotated[
     str | None, Option(metavar="PATH_OR_URL", help="A SQLite file or a postgresql:// URL.")
 ]

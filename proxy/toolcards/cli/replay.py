@@ -27,12 +27,20 @@ _STREAM = re.compile(rb"\s*(?:(?:event|id|retry|):[^\r\n]*[\r\n]+)*data: ?[{\[]"
 
 
 def replay(
-    file: Annotated[Path, Argument(help="An SSE stream, a JSON reply or plain text. - is stdin.")],
-    view: Annotated[str | None, Option(help=f"Print a view's stream: {', '.join(VIEWS)}.")] = None,
+    file: Annotated[
+        Path,
+        Argument(metavar="FILE", hidden=True),
+    ],
+    view: Annotated[
+        str | None, Option(metavar="NAME", help=f"Print a view's stream: {', '.join(VIEWS)}.")
+    ] = None,
     jsonl: Annotated[bool, Option("--jsonl", help="Print the cards as JSON Lines.")] = False,
     config: options.ConfigFile = None,
 ) -> None:
-    """Run a saved reply through the pipeline, and print its text and cards."""
+    """Print the text and cards of a saved reply.
+
+    FILE is an SSE stream, a JSON reply or plain text. - is stdin.
+    """
     settings = options.settings(config)
     if view is not None and view not in VIEWS:
         raise ConfigError(f"--view cannot be {view!r}. {suggest(view, VIEWS)}")
