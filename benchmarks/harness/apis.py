@@ -5,11 +5,11 @@ from functools import partial
 from statistics import median
 
 from benchmarks.harness import requests, views
-from benchmarks.harness.options import ACP, TOOLCARDS
+from benchmarks.harness.options import TOOLCARDS
 from benchmarks.harness.report import Target, figure, interleaved, progress, spread, table
 from benchmarks.harness.rig import Rig
 from benchmarks.harness.views import MESSAGES, PLAIN, ViewScript
-from benchmarks.harness.wires import OVER_HTTP, Wire
+from benchmarks.harness.wires import OVER_HTTP
 
 _WARM_UP_SECONDS = 0.5
 _CHAT, _ANTHROPIC = "openai", "anthropic"
@@ -20,12 +20,12 @@ class ApiScript(ViewScript):
 
     def __init__(self, api: str, path: str, chunks: int, call: object = None) -> None:
         super().__init__(path, chunks, None)
-        wire = Wire(b"", [], b"") if api == ACP else OVER_HTTP[api](self.number, self.deltas)
+        wire = OVER_HTTP[api](self.number, self.deltas)
         self.opening, self.frames, self.closing = wire
 
 
 async def apis(rig: Rig) -> None:
-    options, names = rig.options, [*OVER_HTTP, ACP]
+    options, names = rig.options, list(OVER_HTTP)
     costs: dict[str, list[float]] = {api: [] for api in names}
     async with AsyncExitStack() as exits:
         proxies = {api: await exits.enter_async_context(rig.fresh(TOOLCARDS, api)) for api in names}

@@ -36,11 +36,6 @@ class Feed:
         opening = _HEAD + _chunked(self.script.opening)
         transport.write(opening if self._held else opening + self._rest())
 
-    def begin_on_pipe(
-        self, transport: asyncio.WriteTransport, lines: list[bytes], ending: bytes
-    ) -> None:
-        self.transport, self._unsent, self._ending = transport, iter(lines), ending
-
     def step(self) -> None:
         self._write(next(self._unsent))
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 TOOLCARDS, BASELINE, DIRECT = "toolcards", "baseline", "direct"
-ACP = "acp"
 PEERS = ("nginx", "portkey", "litellm", "ai-sdk-tool")
 
 

@@ -3,7 +3,6 @@
 import json
 import resource
 import secrets
-import shlex
 import sys
 import time
 from collections.abc import Callable
@@ -79,16 +78,6 @@ def with_api(name: str, api: str, port: int, backend: int, folder: Path) -> Laun
     launch = _toolcards(port, backend, folder)
     launch.command += "--api", api
     return launch
-
-
-def with_agent(agent: list[str], port: int, folder: Path) -> Launch:
-    key, flags = secrets.token_hex(), ("--port", str(port), "--store", folder / "store.db")
-    return Launch(
-        [sys.executable, "-m", "toolcards", "serve", "--agent", shlex.join(agent), *flags],
-        toolcards_version(),
-        {"TOOLCARDS_CLIENT_KEYS": key},
-        {"authorization": f"Bearer {key}"},
-    )
 
 
 def baseline(checkout: Path, port: int, backend: int, folder: Path) -> Launch:

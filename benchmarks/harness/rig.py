@@ -16,11 +16,10 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import acp
 from benchmarks.harness.backend import Backend
 from benchmarks.harness.install import CACHE
-from benchmarks.harness.options import ACP, BASELINE, DIRECT, TOOLCARDS, Options
-from benchmarks.harness.proxies import LAUNCHES, Proxy, baseline, with_agent, with_api
+from benchmarks.harness.options import BASELINE, DIRECT, TOOLCARDS, Options
+from benchmarks.harness.proxies import LAUNCHES, Proxy, baseline, with_api
 from benchmarks.harness.report import Findings, progress
 
 _START_SECONDS = 300
@@ -72,10 +71,7 @@ class Rig:
                 yield Proxy(name, self.backend.port, folder)
                 return
             port = _free_port()
-            if api == ACP:
-                agent = await exits.enter_async_context(acp.agent(self.backend))
-                launch = with_agent(agent, port, folder)
-            elif api == "openai":
+            if api == "openai":
                 launch = self._launches[name](port, self.backend.port, folder)
             else:
                 launch = with_api(name, api, port, self.backend.port, folder)

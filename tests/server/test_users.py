@@ -185,6 +185,9 @@ async def test_openid_does_not_start_without_an_issuer_and_an_audience(launch):
         ({"x-openwebui-user-name": "Zo%C3%AB%20B", "x-user-name": "Other"}, "", "Zoë B"),
         ({"x-openwebui-user-name": "{{USER_NAME}}", "x-user-name": "Zo\xc3\xab"}, "", "Zoë"),
         ({"x-user-name": "Other"}, "100%41", "100%41"),
+        ({"x-librechat-user-name": "Zo\xeb"}, "", "Zoë"),
+        ({"x-librechat-user-name": "b64:5p2O"}, "", "李"),
+        ({"x-librechat-user-name": "b64:5p2Ow=O="}, "", "b64:5p2Ow=O="),
         ({}, "", ""),
     ],
 )

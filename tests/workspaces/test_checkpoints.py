@@ -1,12 +1,17 @@
 """A chat's files are those of the conversation that its user sees."""
 
 import asyncio
+import shlex
 import shutil
+from pathlib import Path
 
+import psutil
 import pytest
 
+from tests.backends.conftest import SCRIPTED
 from tests.backends.test_acp_process import RUNNING, script
-from tests.support.proxy import until
+from tests.support.chat import KEY, Chat
+from tests.support.proxy import as_process, until
 from tests.workspaces.conftest import git, output, sh
 
 
@@ -84,6 +89,38 @@ async def test_past_the_limit_the_error_is_clear_and_earlier_checkpoints_stay(ba
     assert (await output(chat, "ls")).split() == ["a.txt", "kept.txt"]
     (project / "big").write_bytes(bytes(60_000))
     assert "limits.workspace_bytes" in (await chat.another().post("Hi")).text
+
+
+@pytest.mark.sandbox
+async def test_a_full_disk_is_named_and_earlier_checkpoints_stay(project, tmp_path):
+    (small := tmp_path / "small").mkdir()
+    disk = (
+        "bwrap",
+        "--die-with-parent",
+        "--dev-bind",
+        "/",
+        "/",
+        "--size",
+        "6000000",
+        "--tmpfs",
+        small,
+    )
+    flags = "--port=0", "--agent", shlex.join(SCRIPTED), "--cwd", project, "--no-sandbox"
+    environ = {"TOOLCARDS_CLIENT_KEYS": KEY, "TOOLCARDS_WORKSPACES": str(small)}
+    environ |= {"TOOLCARDS_STORE": str(tmp_path / "s.db"), "RECEIVED": str(tmp_path / "received")}
+    async with as_process("serve", *flags, environ=environ, prefix=disk) as proxy:
+        chat = Chat(proxy)
+        (listed,) = (await proxy.http.get("/v1/models", headers=chat.headers)).json()["data"]
+        chat.model = listed["id"]
+        await chat.say(sh("echo kept > kept.txt"))
+        (inside,) = psutil.Process(proxy.process.pid).children()
+        ballast = Path(f"/proc/{inside.pid}/root{small}/ballast")
+        ballast.write_bytes(bytes(3_000_000))
+        failed = await chat.say(sh("head -c 2000000 /dev/urandom > big"))
+        assert "No space left on device" in failed.error["message"]
+        ballast.unlink()
+        await chat.edit("Nothing")
+        assert (await output(chat, "ls")).split() == ["a.txt", "kept.txt"]
 
 
 @pytest.mark.slow

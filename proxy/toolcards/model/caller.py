@@ -1,5 +1,7 @@
 """Who sent a request, as far as its headers tell."""
 
+import re
+from base64 import b64decode
 from collections.abc import Mapping
 from urllib.parse import unquote_to_bytes
 
@@ -7,8 +9,25 @@ from toolcards.jsontext import well_formed
 from toolcards.model.request import filled
 
 KEY_HEADERS = ("authorization", "x-api-key", "api-key")
-_NAME_HEADERS = ("x-openwebui-user-name", "x-user-name")
 _LONGEST_NAME = 256
+_BASE64 = re.compile(r"b64:((?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?)")
+
+
+def _unquoted(sent: str) -> str:
+    return unquote_to_bytes(sent.encode("latin-1")).decode(errors="replace")
+
+
+def _from_librechat(sent: str) -> str:
+    """It sends Latin-1 where that can spell the name."""
+    found = _BASE64.fullmatch(sent)
+    return b64decode(found[1]).decode(errors="replace") if found else sent
+
+
+_NAME_HEADERS = {
+    "x-openwebui-user-name": _unquoted,
+    "x-librechat-user-name": _from_librechat,
+    "x-user-name": _unquoted,
+}
 
 
 class Caller:
@@ -31,8 +50,8 @@ class Caller:
     @property
     def user_name(self) -> str:
         """What to call the user. It is only for show, and users choose their own."""
-        sent = next(filter(None, (filled(self.headers, name) for name in _NAME_HEADERS)), "")
-        name = self.signed_name or unquote_to_bytes(sent.encode("latin-1")).decode(errors="replace")
+        sent = (read(filled(self.headers, name) or "") for name, read in _NAME_HEADERS.items())
+        name = self.signed_name or next(filter(None, sent), "")
         return well_formed(name.strip()[:_LONGEST_NAME])
 
     @classmethod

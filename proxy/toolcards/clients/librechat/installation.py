@@ -18,6 +18,7 @@ HEADERS = {
     "X-Conversation-Id": "{{LIBRECHAT_BODY_CONVERSATIONID}}",
     "X-Message-Id": "{{LIBRECHAT_BODY_MESSAGEID}}",
     "X-User-Id": "{{LIBRECHAT_USER_ID}}",
+    "X-LibreChat-User-Name": "{{LIBRECHAT_USER_NAME}}",
 }
 # LibreChat hides these once there is a model spec, unless `interface` says otherwise.
 MENUS = ("modelSelect", "parameters", "presets")
