@@ -12,7 +12,8 @@ from alembic import command, config
 from tests.backends.test_responses import message, response
 from tests.history.test_anthropic_upstream import FOUND, SEARCH, THINKING, words
 from tests.history.test_repairs import call, calling, result
-from tests.support.stores import rows
+from tests.support.chat import Chat, states
+from tests.support.stores import rows, sql
 from tests.support.strict import strictly
 from tests.support.wire import DATA, assistant, done, pick, user
 from tests.viewer import agent
@@ -23,6 +24,7 @@ CALLER = {"Authorization": "Bearer fixture", "X-User-Id": "u1"}
 # Each file has the rows of the one before it, and then rows that use what its format added.
 FORMATS = sorted(path.stem for path in DATA.glob("stores/*.db"))
 since_0002 = pytest.mark.parametrize("store", FORMATS[1:], indirect=True)
+since_0003 = pytest.mark.parametrize("store", FORMATS[2:], indirect=True)
 
 
 @pytest.fixture(params=FORMATS)
@@ -46,9 +48,9 @@ def copy_to_postgres(file, url):
         folder = Path(schema.__file__).with_name("migrations")
         settings.set_main_option("script_location", str(folder))
         command.upgrade(settings, file.stem)
-        for name in (schema.replies.name, schema.cards.name, schema.facts.name):
+        for name in set(sa.inspect(connection).get_table_names()) - {schema.VERSION_TABLE}:
             table = sa.Table(name, sa.MetaData(), autoload_with=connection)
-            for row in map(dict, source.execute(f"SELECT * FROM {name} ORDER BY rowid")):
+            for row in map(dict, source.execute(f"SELECT * FROM {name} ORDER BY 1")):
                 row.pop("seq", None)
                 connection.execute(table.insert().values(row))
     engine.dispose()
@@ -119,3 +121,36 @@ async def test_its_sessions_go_on(backend, launch, store):
     await proxy.chat(history, headers={**CALLER, "X-Conversation-Id": "approved"})
     assert backend.requests[-1].body["threadId"] == "ef94b570-90af-413e-8d49-a965521913d8"
     assert agent.prompts(backend) == ["run ls", "Go"]
+
+
+def asking(request, command):
+    return assistant(
+        f"May I?\n\n**Allow this call?** `Bash` (request {request})\n\n```sh\n{command}\n```\n\n"
+        "Always allows this exact command, for you in this conversation.\n\n"
+        "Reply **yes**, **always** or **no**."
+    )
+
+
+@since_0003
+async def test_its_question_can_be_answered_and_its_grant_holds(backend, launch, store):
+    sql(store, "UPDATE toolcards_replies SET deadline = 1e12 WHERE state = 'waiting'")
+    backend.responder = agent.respond
+    chat = Chat(await launch(agent.UPSTREAM, store=store))
+    chat.headers = {**CALLER, "X-Conversation-Id": "granted"}
+    chat.messages = [user("run pwd"), asking("873657", "pwd"), user("always")]
+    chat.messages += [assistant("Resumed."), user("run rm a"), asking("cb56f4", "rm a")]
+    assert (await chat.say("yes")).text == "Resumed."
+    assert states(await chat.say("run pwd")) == ["success"]
+    assert (agent.answers(backend), len(agent.threads(backend))) == ([[True], [True]], 1)
+
+
+@since_0003
+async def test_its_response_goes_on_and_its_usage_is_kept(backend, launch, store):
+    backend.responder = agent.respond
+    proxy = await launch(agent.UPSTREAM, store=store)
+    named = [row for row in rows(store, schema.usage) if row["user_name"] == "First user"]
+    assert [pick(row, "turns", "calls") for row in named] == [(1, 1), (1, 1)]
+    (kept,) = rows(store, schema.responses)
+    body = {"model": "m", "input": "Next", "previous_response_id": kept["id"]}
+    await proxy.http.post("/responses/v1/responses", json=body, headers=CALLER)
+    assert agent.prompts(backend) == ["Keep this", "Next"]

@@ -31,7 +31,10 @@ def rows(location, table):
     engine = open_engine(location, create=False)
     try:
         with engine.connect() as connection:
-            return [row._asdict() for row in connection.execute(table.select().order_by("seq"))]
+            return [
+                row._asdict()
+                for row in connection.execute(table.select().order_by(*table.primary_key))
+            ]
     finally:
         engine.dispose()
 

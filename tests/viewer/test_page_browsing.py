@@ -20,7 +20,7 @@ async def coding(page, proxy, backend):
     backend.send(*wire.recording("coding"))
     await proxy.chat("A cent short", model="coding", headers=within("cents"))
     await page.goto(proxy.url)
-    await expect(page.locator(".card")).to_have_count(15)
+    await expect(page.locator(".card")).to_have_count(16)
 
 
 async def test_each_kind_of_call_has_its_treatment(page, coding):
@@ -181,7 +181,7 @@ async def test_filters_narrow_both_lists_and_survive_a_reload(page, coding):
     await page.get_by_role("button", name="Clear").click()
     await expect(calls).to_have_count(16)
     await page.get_by_label("This conversation").check()
-    await expect(calls).to_have_count(15)
+    await expect(calls).to_have_count(16)
     await page.get_by_label("This conversation").uncheck()
     await page.get_by_label("Model", exact=True).select_option("small")
     await expect(conversations).to_have_text(["A sum"])
@@ -215,7 +215,7 @@ async def test_the_keyboard_does_it_all(page, coding):
     await press("Tab")
     await expect(page.get_by_role("button", name="Raw")).to_be_focused()
     await press("e")
-    await expect(page.locator(".card[open]")).to_have_count(15)
+    await expect(page.locator(".card[open]")).to_have_count(16)
     for key, title in (("]", "A sum"), ("[", "A cent short")):
         await press(key)
         await expect(page.locator("#title")).to_have_text(title)
