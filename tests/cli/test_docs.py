@@ -12,7 +12,8 @@ from toolcards.markup.dialect import Grammar
 from toolcards.markup.scanner import Scanner
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+PAGES = [*MANUAL, *sorted([*ROOT.glob("benchmarks/**/*.md"), *ROOT.glob("proxy/**/*.md")])]
 
 
 def example(page):
@@ -35,7 +36,7 @@ def test_the_dialect_example():
     assert (before, call.name, call.state) == ("a ", "ls", "success")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

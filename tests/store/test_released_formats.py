@@ -13,6 +13,7 @@ from tests.backends.test_responses import message, response
 from tests.history.test_anthropic_upstream import FOUND, SEARCH, THINKING, words
 from tests.history.test_repairs import call, calling, result
 from tests.support.chat import Chat, states
+from tests.support.proxy import until
 from tests.support.stores import rows, sql
 from tests.support.strict import strictly
 from tests.support.wire import DATA, assistant, done, pick, user
@@ -154,3 +155,13 @@ async def test_its_response_goes_on_and_its_usage_is_kept(backend, launch, store
     body = {"model": "m", "input": "Next", "previous_response_id": kept["id"]}
     await proxy.http.post("/responses/v1/responses", json=body, headers=CALLER)
     assert agent.prompts(backend) == ["Keep this", "Next"]
+
+
+@since_0003
+async def test_a_response_outlasts_its_frames(launch, store):
+    sql(store, "UPDATE toolcards_frames SET written_at = 0")
+    proxy = await launch(agent.UPSTREAM, store=store)
+    await until(lambda: not rows(store, schema.frames))
+    (kept,) = rows(store, schema.responses)
+    found = await proxy.http.get(f"/responses/v1/responses/{kept['id']}", headers=CALLER)
+    assert found.json()["output"][0]["content"][0]["text"] == "OK"

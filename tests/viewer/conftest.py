@@ -13,7 +13,7 @@ PATIENCE_MS = int(os.environ.get("TEST_PATIENCE", "30")) * 1000
 
 @asynccontextmanager
 async def firefox(path):
-    """A stock Firefox, over WebDriver BiDi. docs/viewer.md says which Playwright can drive it."""
+    """A stock Firefox, over WebDriver BiDi. development.md says which Playwright can drive it."""
     async with (
         async_playwright() as playwright,
         await playwright.firefox.launch(channel="moz-firefox", executable_path=path) as browser,
