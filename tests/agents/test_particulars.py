@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 
 import psutil
 import pytest
@@ -85,6 +86,17 @@ async def test_a_killed_agent_comes_back_and_repeats_nothing(agent, connect):
     assert (await chat.say("charlie do:plain")).text == "Fine."
     assert_once_each(agent, "alpha", "Oslo: 4 C, rain", "charlie")
     assert agent.ran == ["get_weather Oslo", "wait"]
+
+
+async def test_opencode_takes_the_accounts_settings_folder(opencode, connect):
+    folder = opencode.home / ".config/opencode"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    (folder / "AGENTS.md").write_text("The account's motto is medlar.")
+    assert (await (await connect(opencode)).say("do:plain")).text == "Fine."
+    assert "motto is medlar" in str(opencode.model.turns[0].body)
+    assert [path.name for path in folder.iterdir()] == ["AGENTS.md"]
+    shutil.rmtree(folder)
 
 
 async def test_opencode_shows_live_output(opencode, connect):

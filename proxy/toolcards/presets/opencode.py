@@ -44,7 +44,8 @@ PRESET = Preset(
     package="opencode-ai",
     launch=_launch,
     variables=("OPENCODE_*", "ANTHROPIC_*", "OPENAI_*", "OPENROUTER_*", "GEMINI_*", "DEEPSEEK_*"),
-    settings=(".config/opencode",),
+    # Not the folder itself. It exits if it cannot add a .gitignore there.
+    settings=(".config/opencode/*",),
     logins=(".local/share/opencode/auth.json",),
     model_apis=tuple(_PROVIDERS),
 )

@@ -58,7 +58,7 @@ class Preset:
     launch: Callable[[Situation], Launch]
     # Patterns for the account's variables that it gets in a sandbox.
     variables: tuple[str, ...] = ()
-    # Paths under the account's home that it may read. They must hold no sessions.
+    # Patterns for paths in the account's home that it may read. They must hold no sessions.
     settings: tuple[str, ...] = ()
     # Files under the account's home that hold its login, which it may refresh.
     logins: tuple[str, ...] = ()

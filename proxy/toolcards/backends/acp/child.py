@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from toolcards.backends.scrubber import Scrubber
+from toolcards.display.text import as_on_a_terminal
 from toolcards.jsontext import Json, as_text, dumps, member, string, well_formed
 from toolcards.model.events import Failure
 from toolcards.model.limits import Limits
@@ -121,7 +122,8 @@ class Child(asyncio.SubprocessProtocol):
         return self._ending
 
     def with_last_words(self, message: str) -> str:
-        said = self._scrubber.error(self._stderr).decode(errors="replace").strip()
+        written = self._scrubber.error(self._stderr).decode(errors="replace")
+        said = as_on_a_terminal(written).strip()
         return f"{message} It last wrote: {said[-_QUOTED_CHARS:]}" if said else message
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:

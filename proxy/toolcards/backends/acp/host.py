@@ -21,7 +21,7 @@ from toolcards.backends.http import HttpBackend
 from toolcards.model.events import Failure
 from toolcards.model.limits import Limits
 from toolcards.presets import UNKNOWN, preset_of
-from toolcards.presets.preset import Launch, ModelRoute, Situation
+from toolcards.presets.preset import Launch, ModelRoute, Preset, Situation
 from toolcards.protocols.upstream import Upstream
 from toolcards.workspaces import entry
 from toolcards.workspaces.files import remove
@@ -191,10 +191,7 @@ class Host:
             for path in takewhile(is_safe, install_of(one, search_path, home))
         ]
         needed += (Path(self.env[name]) for name in CERTIFICATES if name in self.env)
-        needed += (
-            *(home / path for path in self._preset.settings),
-            *map(Path, self._upstream.share),
-        )
+        needed += (*_settings(self._preset, home), *map(Path, self._upstream.share))
         for path in filter(is_safe, filter(Path.is_absolute, needed)):
             if path.is_dir() or not path.is_relative_to(self.cwd):  # else the copy has its own
                 yield path
@@ -205,11 +202,14 @@ def loopback_ports(setup: Setup) -> set[int]:
     preset = preset_of(setup.upstream.command) or UNKNOWN
     env = {**in_sandbox(setup.environ, preset.variables), **setup.upstream.env}
     texts = [*setup.upstream.command, *env.values()]
-    for path in (Path(env.get("HOME") or Path.home(), path) for path in preset.settings):
-        for file in path.iterdir() if path.is_dir() else [path]:
-            if file.suffix in (".json", ".jsonc", ".toml") and file.is_file():
-                texts.append(file.read_text(errors="replace"))
+    for file in _settings(preset, Path(env.get("HOME") or Path.home())):
+        if file.suffix in (".json", ".jsonc", ".toml") and file.is_file():
+            texts.append(file.read_text(errors="replace"))
     return {int(port) for text in texts for port in _LOOPBACK_URL.findall(text)}
+
+
+def _settings(preset: Preset, home: Path) -> list[Path]:
+    return [path for pattern in preset.settings for path in home.glob(pattern)]
 
 
 def _python() -> Path:
