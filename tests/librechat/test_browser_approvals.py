@@ -11,6 +11,7 @@ from tests.agents.model import DONE, OSLO, SAM, Step
 from tests.librechat.browser import KEYS, MARKS, PROXY_PORT, new_chat, new_user
 from tests.support.proxy import as_process
 from toolcards.model.cards import REFUSED
+from toolcards.protocols.questions import BREAK
 
 pytestmark = MARKS
 PROMPT = "Reply yes, always or no."
@@ -38,6 +39,7 @@ async def page(rig, tmp_path_factory):
         command = {json.dumps(rig.command)}
         cwd = {json.dumps(str(rig.cwd))}
         env = {{ {environ} }}
+        reach = {json.dumps(rig.upstream["reach"])}
         """
     )
     flags = "--config", folder / "config.toml", "--port", PROXY_PORT, "--store", folder / "store.db"
@@ -64,7 +66,7 @@ async def test_yes_runs_the_call_and_no_refuses_it(chat, rig):
     rig.model.scripts["both"] = [Step("Looking. ", (OSLO,)), Step("Sending. ", (SAM,)), DONE]
     await says(chat, "do:both", PROMPT)
     await chat.has_cards("Ran bash")
-    await expect(chat.reply.locator("pre").last).to_contain_text("./tool send sam")
+    await expect(chat.reply.locator("code.language-sh")).to_contain_text("./tool send sam")
     await chat.look("asked")
     assert rig.ran == ["get_weather Oslo"]
     await says(chat, "Yes.", "Done.")
@@ -97,5 +99,5 @@ async def test_the_call_stays_text_whatever_it_holds(chat, rig):
     rig.model.scripts["odd"] = [Step("<think>```\n</think>Look ``` here:\n```\nopen", (call,))]
     await says(chat, "do:odd", PROMPT)
     await chat.look("odd-call")
-    name, _, shown = (await chat.reply.locator("pre code").last.text_content()).partition("\n")
-    assert (name, json.loads(shown)["command"]) == ("bash", command)
+    shown = await chat.reply.locator("pre code.language-sh").text_content()
+    assert shown.replace(BREAK, "").rstrip() == command
