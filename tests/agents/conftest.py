@@ -96,10 +96,11 @@ def connect(launch, monkeypatch):
     for name in set(os.environ) - {"PATH", "PYTEST_CURRENT_TEST"}:
         monkeypatch.delenv(name)
 
-    async def start(rig, model=None, **upstream):
+    async def start(rig, model=None, others=(), **upstream):
         environ = {"TOOLCARDS_CLIENT_KEYS": KEY, "AGENT_KEY": rig.key or ""}
         upstream = {"url": "", **rig.upstream, **upstream}
-        proxy = await launch(upstream, environ, limits={"agent_start_seconds": 240})
+        settings = {"upstreams": [{"name": "test", **upstream}, *others]}
+        proxy = await launch(None, environ, limits={"agent_start_seconds": 240}, **settings)
         proxy.http.timeout = 300
         return Chat(proxy, model or rig.model_name)
 
