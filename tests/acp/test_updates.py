@@ -46,6 +46,14 @@ def test_a_command_succeeds_only_by_its_exit_status(agent, fields, state, known)
     assert [(card.state, card.outcome_known) for card in turn.cards] == [(state, known)]
 
 
+@pytest.mark.parametrize(("agent", "state"), [("OpenCode", "error"), ("", "success")])
+def test_a_call_that_opencode_could_not_make(agent, state):
+    turn = Turn(agent)
+    arguments = {"tool": "write", "error": "No such tool"}
+    turn.call(name="write", rawInput=arguments, rawOutput="Not valid.", status="completed")
+    assert [card.state for card in turn.cards] == [state]
+
+
 def test_output_in_pieces_is_live_and_then_the_result():
     turn = Turn()
     turn.announce(**command("ls"), status="in_progress")

@@ -9,6 +9,7 @@ import re
 import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from aiohttp import web
 from anyio.from_thread import start_blocking_portal
@@ -30,6 +31,13 @@ class Step:
     reasoning: str = ""
     hangs: bool = False
     fails: bool = False
+
+
+class Verbatim(NamedTuple):
+    """A call that is not spelled for the agent."""
+
+    name: str
+    arguments: dict
 
 
 OSLO, ATLANTIS = ("get_weather", {"city": "Oslo"}), ("get_weather", {"city": "Atlantis"})
@@ -65,7 +73,7 @@ class Model(Backend):
         super().__init__()
         self.models = ["scripted"]
         self.responder = self._respond
-        self._spell = spell
+        self.spell = spell
         self.releases = 0
         self.reset()
 
@@ -109,7 +117,8 @@ class Model(Backend):
         step = self._step(seen.body)
         if step.fails:
             return _error(400, step.text)
-        calls = [(f"call_{uuid.uuid4().hex[:12]}", *self._spell(*call)) for call in step.calls]
+        spelled = (one if isinstance(one, Verbatim) else self.spell(*one) for one in step.calls)
+        calls = [(f"call_{uuid.uuid4().hex[:12]}", *call) for call in spelled]
         if is_gemini:
             reply, hang = gemini.response(step, calls), [HANG] * step.hangs
             return [wire.frame(reply), *hang] if ":stream" in path else hang or _json(reply)

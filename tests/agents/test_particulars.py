@@ -8,7 +8,7 @@ import psutil
 import pytest
 from typer.testing import CliRunner
 
-from tests.agents.model import OSLO, Step
+from tests.agents.model import DONE, OSLO, Step, Verbatim
 from tests.agents.test_conversations import SERVERS, assert_once_each, received
 from tests.backends.test_acp_process import is_gone
 from tests.support.chat import states
@@ -38,6 +38,18 @@ async def test_doctor_names_the_api_and_starts_no_turn(agent, tmp_path):
     right = await doctor("--upstream", agent.url, "--api", agent.api)
     assert (right.exit_code, "warn" in right.output) == (0, False)
     assert agent.model.requests == []
+
+
+@with_agents(*SERVERS, "opencode", "claude_acp", "codex", "gemini", "qwen", "kimi")
+@pytest.mark.parametrize("fault", ["name", "arguments"])
+async def test_a_call_that_the_agent_cannot_make_is_no_success(agent, connect, fault):
+    name = "no_such_tool" if fault == "name" else agent.model.spell(*OSLO)[0]
+    agent.model.scripts["wrong"] = [Step("Trying. ", (Verbatim(name, {"wrong": 1}),)), DONE]
+    reply = await (await connect(agent, permissions="allow")).say("do:wrong")
+    assert "Trying." in reply.text or reply.error
+    assert [
+        c["result"] for c in reply.cards if c["state"] == "success" and c["outcome_known"]
+    ] == []
 
 
 @with_agents("pydantic_ai", "agno")

@@ -47,7 +47,7 @@ def test_cards_lists_shows_and_exports(run, store):
 )
 def test_prune_deletes_what_is_named(run, store, which):
     sql(store, "UPDATE toolcards_replies SET started_at = 1 WHERE user_id = 'u1'")
-    assert run("prune", "--store", store, *which)[:2] == (0, "Deleted 1 replies and 1 calls.\n")
+    assert run("prune", "--store", store, *which)[:2] == (0, "Deleted 1 reply and 1 call.\n")
     assert [card["name"] for card in rows(store, schema.cards)] == ["second"]
     assert [reply["text"] for reply in rows(store, schema.replies)] == ["second"]
 

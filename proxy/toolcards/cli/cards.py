@@ -120,6 +120,6 @@ def prune(
     settings = options.settings(config, store=store)
     with opened(settings.store) as engine:
         replies, calls, workspaces = delete_turns(engine, settings, before, user, conversation)
-    print(f"Deleted {replies} replies and {calls} calls.")
+    print(f"Deleted {counted(replies, 'reply', 'replies')} and {counted(calls, 'call')}.")
     if workspaces:
         print(f"Deleted {counted(workspaces, 'workspace')}.")

@@ -34,7 +34,7 @@ _PLAIN_OPENING = re.compile(
       Error (?: : | \Z | [ ]\d{3}\b | [ ](?!handling\b)(?:[a-z]+ing|in|from|while)\b[^\n:]*+: )
     | Traceback[ ]\(most[ ]recent[ ]call[ ]last\):
     | <tool_use_error> | <error>
-    | MCP[ ]error[ ]-?\d
+    | MCP[ ]error[ ]-?\d | Unknown[ ]tool:
     | The[ ]user[ ]doesn't[ ]want[ ]to[ ](?:proceed|take)
     | \[Request[ ]interrupted[ ]by[ ]user
     | \[Tool[ ]execution[ ](?:cancelled|skipped)

@@ -90,8 +90,9 @@ class Call:
         if self._twin_of:
             return self._twin_of.outcome._replace(result=_ASKED_TWICE, files=())
         is_command = self.description.kind == "execute" and not self.description.is_mcp
+        is_invalid = frozenset(self.description.arguments or ()) == self._quirks.invalid_call_keys
         outcome = self._output.outcome(
-            failed=self._status == "failed",
+            failed=self._status == "failed" or is_invalid,
             needs_exit_code=is_command and not self._quirks.fails_on_exit_code,
         )
         return outcome if self.certain else outcome._replace(known=False)

@@ -16,13 +16,15 @@ class Quirks(NamedTuple):
     counts_last_call: bool = False
     # When its model fails, it ends the turn as usual and says nothing.
     hides_model_errors: bool = False
+    # It gives a call that it cannot make exactly these arguments, and says that it completed.
+    invalid_call_keys: frozenset[str] | None = None
 
 
 _KNOWN = {
     "@agentclientprotocol/claude-agent-acp": Quirks(fails_on_exit_code=True),
     "gemini-cli": Quirks(title_is_command=True),
     "Kimi Code CLI": Quirks(fails_on_exit_code=True, hides_model_errors=True),
-    "OpenCode": Quirks(counts_last_call=True),
+    "OpenCode": Quirks(counts_last_call=True, invalid_call_keys=frozenset({"tool", "error"})),
 }
 
 
