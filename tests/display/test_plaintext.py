@@ -32,6 +32,13 @@ LINK = {"name": "changes.patch", "media_type": "text/x-diff", "url": "https://ex
         ("editor", {"command": "view", "path": "a.py"}, "view a.py"),
         ("terminal", {"label": "make test"}, "make test"),
         ("edit", EDIT, "a.py"),
+        (
+            "apply_patch",
+            {
+                "patchText": "*** Begin Patch\n*** Add File: a\n+x\n*** Delete File: b\n*** End Patch"
+            },
+            "a, b",
+        ),
         ("read", {"filePath": f"/{'w' * 60}/src/a.py"}, "…/src/a.py"),
         ("Grep", {"path": "src", "pattern": "TODO"}, "TODO, src"),
         ("write_todos", {"todos": TODOS}, "1 of 2 done"),

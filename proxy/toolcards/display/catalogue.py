@@ -60,6 +60,7 @@ _GROUPS = {
     "Edit MultiEdit edit edit_file replace_file_chunk patch": Tool(
         "file", "edited", (f"Editing {_PATH}",), notes.changes
     ),
+    "apply_patch": Tool("file", "unknown", ("Editing {patchText|patch|input}", "Editing files")),
     "delete_file": Tool("file", "deleted", (f"Deleting {_PATH}",)),
     "LS ls list_files list_directory": Tool(
         "search", "listing", (f"Listing {_FOLDER}", "Listing files")

@@ -10,6 +10,7 @@ from toolcards.display.text import WINDOW, abridge, as_text, one_line
 MAX_VALUE = 100
 
 _PLACEHOLDER = re.compile(r"\{([\w|-]+)\}")
+_PATCHED_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)", re.MULTILINE)
 
 
 def fill(template: str, input: Mapping[str, Any]) -> str:
@@ -35,6 +36,8 @@ def argument(input: Mapping[str, Any], keys: tuple[str, ...]) -> str:
             continue
         # A list named `args` is a command line.
         text = as_text(input[key], " " if key == "args" else ", ")
+        if text.startswith("*** Begin Patch"):  # the form in which OpenAI's models edit
+            text = ", ".join(_PATCHED_FILE.findall(text))
         if text := one_line(text, WINDOW):
             return abridge(text, MAX_VALUE)
     return ""
