@@ -34,9 +34,7 @@ LINK = {"name": "changes.patch", "media_type": "text/x-diff", "url": "https://ex
         ("edit", EDIT, "a.py"),
         (
             "apply_patch",
-            {
-                "patchText": "*** Begin Patch\n*** Add File: a\n+x\n*** Delete File: b\n*** End Patch"
-            },
+            {"patchText": "*** Begin Patch\n*** Add File: a\n+x\n*** Delete File: b"},
             "a, b",
         ),
         ("read", {"filePath": f"/{'w' * 60}/src/a.py"}, "…/src/a.py"),
