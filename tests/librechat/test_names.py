@@ -26,7 +26,7 @@ def impatient(monkeypatch):
 
 async def test_usual_and_configured_names_are_listed_from_the_start(launch):
     proxy = await launch(librechat={"tools": ["deploy", "ask_mcp_server"]})
-    assert {"tool", "run_shell_command", "deploy", "ask-mcp_server"} <= set(await listed(proxy))
+    assert {"tool", "changes", "Bash", "deploy", "ask-mcp_server"} <= set(await listed(proxy))
 
 
 async def test_a_name_is_learned_for_other_replicas_and_later_starts(launch, backend, any_store):

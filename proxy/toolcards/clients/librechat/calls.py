@@ -4,6 +4,7 @@ import json
 import re
 
 from toolcards.display.catalogue import TOOL_NAMES
+from toolcards.display.patches import CHANGES
 from toolcards.jsontext import Json, as_text, deeper_than, dumps, well_formed
 from toolcards.model.cards import Card
 
@@ -14,7 +15,7 @@ SERVER = "toolcards"
 # The tool that is always listed, and stands in for any that LibreChat does not know yet.
 GENERIC = "tool"
 # These are listed from the start, so that a cold start has real names.
-USUAL_NAMES = (GENERIC, *TOOL_NAMES)
+USUAL_NAMES = (GENERIC, CHANGES, *TOOL_NAMES)
 DESCRIPTION = "Toolcards relay"
 # An MCP call carries no call id, so the card's id travels among the arguments.
 ID_KEY = "_id"
