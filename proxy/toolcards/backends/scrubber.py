@@ -73,18 +73,22 @@ class Scrubber:
 
 
 class StreamScrubber:
-    __slots__ = ("_deltas", "_line_bytes", "_rest", "_secrets", "_shows_sign")
+    __slots__ = ("_deltas", "_initial", "_line_bytes", "_rest", "_secrets", "_shows_sign")
 
     def __init__(self, secrets: list[bytes], signs: re.Pattern[bytes], line_bytes: int) -> None:
         self._secrets = secrets
         self._shows_sign = signs.search
+        # The letter with which all secrets begin, if any. Looking for it is cheaper than a search.
+        initials = {secret[:1] for secret in secrets}
+        self._initial = initials.pop() if len(initials) == 1 else b""
         self._line_bytes = line_bytes
         self._deltas = Deltas(secrets)
         # The start of a frame's line, or the end of other data that may be the start of a secret.
         self._rest = bytearray()
 
     def feed(self, piece: bytes) -> bytes:
-        if piece[-1:] == b"\n" and not (self._rest or self._deltas.open or self._shows_sign(piece)):
+        shows_sign = self._initial in piece and self._shows_sign(piece)
+        if not (shows_sign or self._rest or self._deltas.open) and piece[-1:] == b"\n":
             return piece  # nearly every read of a stream
         rest, ends = self._rest, max(piece.rfind(b"\n"), piece.rfind(b"\r")) + 1
         said = b""

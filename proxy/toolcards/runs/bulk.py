@@ -9,7 +9,7 @@ from toolcards.runs.throttle import Send
 
 _Step = Callable[[list[Event]], list[Event]]
 
-_LARGE_CHARS = 256 * 1024
+LARGE_CHARS = 256 * 1024
 _MANY_EVENTS = 1000
 _MOST_PER_TURN = 50
 
@@ -21,7 +21,7 @@ def is_bulky(events: list[Event]) -> bool:
             chars += len(event.text)
         elif type(event) is CallUpdate and event.result:
             chars += len(event.result)
-    return chars > _LARGE_CHARS or len(events) > _MANY_EVENTS
+    return chars > LARGE_CHARS or len(events) > _MANY_EVENTS
 
 
 class Bulk:

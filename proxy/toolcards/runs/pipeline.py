@@ -73,18 +73,20 @@ class Pipeline:
     def count_anew(self) -> None:
         self._earlier_usage = self._usage
 
-    def take_plain(self, event: TextDelta) -> bool:
-        """Take text that needs no scanning, in place of `feed`. It goes to the client as it is."""
-        text, scanner = event.text, self._first.scanner
-        if (
-            scanner.plain
-            and 0 < len(text) < _SHORT_TEXT
-            and scanner.notable.isdisjoint(text)
-            and not (event.choice or self._ended)
-        ):
-            self.ledger.pieces.append(text)
-            return True
-        return False
+    def feed_text(self, event: TextDelta) -> list[Event] | None:
+        """Like `feed`, but None says that the event goes to the client as it is."""
+        if self._ended:
+            return []
+        text, choice = event.text, self._choice(event.choice) if event.choice else self._first
+        scanner = choice.scanner
+        is_plain = (
+            scanner.plain and 0 < len(text) < _SHORT_TEXT and scanner.notable.isdisjoint(text)
+        )
+        if is_plain or (pieces := scanner.feed(text)) == [text]:
+            choice.ledger.pieces.append(text)
+            return None
+        events = self._pieces(pieces, event.choice)
+        return [FrameRest(event.frame), *events] if event.frame else events
 
     def feed(self, events: list[Event]) -> list[Event]:
         """The events for the client. Nothing follows the first `End`."""
@@ -99,7 +101,7 @@ class Pipeline:
     def _event(self, event: Event) -> list[Event]:
         match event:
             case TextDelta():
-                return [event] if self.take_plain(event) else self._text(event)
+                return [event] if (changed := self.feed_text(event)) is None else changed
             case CallUpdate():
                 return self._pieces(self._choice(event.choice).scanner.report(event), event.choice)
             case TextEnd(index):
@@ -115,14 +117,6 @@ class Pipeline:
                 return []
             case End():
                 return self._end(event)
-        return [event]
-
-    def _text(self, event: TextDelta) -> list[Event]:
-        choice = self.choices.get(event.choice) or self._choice(event.choice)
-        if (pieces := choice.scanner.feed(event.text)) != [event.text]:
-            events = self._pieces(pieces, event.choice)
-            return [FrameRest(event.frame), *events] if event.frame else events
-        choice.ledger.pieces.append(event.text)
         return [event]
 
     def _pieces(self, pieces: list[Piece], index: int) -> list[Event]:

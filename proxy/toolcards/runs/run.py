@@ -25,7 +25,7 @@ from toolcards.model.events import (
 from toolcards.model.limits import Limits
 from toolcards.model.session import Session
 from toolcards.protocols.api import Outgoing
-from toolcards.runs.bulk import Bulk, is_bulky
+from toolcards.runs.bulk import LARGE_CHARS, Bulk, is_bulky
 from toolcards.runs.log import RunLog
 from toolcards.runs.policy import Policy
 from toolcards.runs.recording import Recording, may_have_run
@@ -75,7 +75,7 @@ class Run:
         self._deadline: asyncio.TimerHandle | None = None
         self._bulk: Bulk | None = None
         self._reached = self._accepted = self._taken = self._draining = False
-        # Whether nothing waits that plain text would have to follow.
+        # Whether the reply has begun, and nothing waits that text would have to follow.
         self._flows = False
         self._end: End | None = None
 
@@ -142,12 +142,14 @@ class Run:
         self._slot.active = True
         if self._flows and len(events) == 1:
             only = events[0]
-            if type(only) is TextDelta and self._pipeline.take_plain(only):
-                return self.log.append_text(only)
+            if type(only) is TextDelta and len(only.text) <= LARGE_CHARS:
+                changed = self._pipeline.feed_text(only)
+                return self.log.append_text(only) if changed is None else self._pass_on(changed)
         if not self._taken:
             self._take(events)
         is_ready = self._feed(self._policy.hold(events) if self._with_decisions else events)
-        self._flows = self._taken and not (self._bulk or self._lead or self._policy.held)
+        waits = self._bulk or self._lead or self._policy.held
+        self._flows = self._taken and bool(self.recording.reply.first_byte_at) and not waits
         return is_ready
 
     async def drain(self) -> None:
