@@ -1,6 +1,7 @@
 """A reply that a client saw finish outlives a store that is down at exit."""
 
 import asyncio
+import os
 import shutil
 import sqlite3
 from contextlib import closing, contextmanager
@@ -40,7 +41,9 @@ def locked(location):
 
 
 def spools(tmp_path):
-    return list(tmp_path.glob("**/*spool/**/*.db"))
+    # `Path.glob` would fail on a draft's folder that goes while it is read.
+    found = (Path(folder, name) for folder, _, names in os.walk(tmp_path) for name in names)
+    return [path for path in found if path.match("*spool/*.db") or path.match("*spool/*/*.db")]
 
 
 def results(location):
