@@ -13,6 +13,7 @@ from toolcards.backends.deltas import HELD_FROM, MARK, Deltas, unfinished
 from toolcards.model.events import Failure
 
 _DATA = b"data:"
+_NEWLINE = ord("\n")
 # A shorter one is a placeholder, and would match ordinary words.
 _SHORTEST_IN_ERRORS = 6
 _SHORTEST_IN_REPLIES = 12
@@ -78,9 +79,9 @@ class StreamScrubber:
     def __init__(self, secrets: list[bytes], signs: re.Pattern[bytes], line_bytes: int) -> None:
         self._secrets = secrets
         self._shows_sign = signs.search
-        # The letter with which all secrets begin, if any. Looking for it is cheaper than a search.
-        initials = {secret[:1] for secret in secrets}
-        self._initial = initials.pop() if len(initials) == 1 else b""
+        # A byte of every line that has a sign. Looking for it is cheaper than the search.
+        initials = {secret[0] for secret in secrets}
+        self._initial = initials.pop() if len(initials) == 1 else _NEWLINE
         self._line_bytes = line_bytes
         self._deltas = Deltas(secrets)
         # The start of a frame's line, or the end of other data that may be the start of a secret.
@@ -88,7 +89,7 @@ class StreamScrubber:
 
     def feed(self, piece: bytes) -> bytes:
         shows_sign = self._initial in piece and self._shows_sign(piece)
-        if not (shows_sign or self._rest or self._deltas.open) and piece[-1:] == b"\n":
+        if piece and piece[-1] == _NEWLINE and not (shows_sign or self._rest or self._deltas.open):
             return piece  # nearly every read of a stream
         rest, ends = self._rest, max(piece.rfind(b"\n"), piece.rfind(b"\r")) + 1
         said = b""
