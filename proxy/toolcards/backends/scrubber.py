@@ -79,7 +79,7 @@ class StreamScrubber:
     def __init__(self, secrets: list[bytes], signs: re.Pattern[bytes], line_bytes: int) -> None:
         self._secrets = secrets
         self._shows_sign = signs.search
-        # A byte of every line that has a sign. Looking for it is cheaper than the search.
+        # A byte of every read that ends a line and has a sign. It is cheaper to look for.
         initials = {secret[0] for secret in secrets}
         self._initial = initials.pop() if len(initials) == 1 else _NEWLINE
         self._line_bytes = line_bytes
@@ -94,7 +94,7 @@ class StreamScrubber:
         rest, ends = self._rest, max(piece.rfind(b"\n"), piece.rfind(b"\r")) + 1
         said = b""
         if ends:
-            said = self._lines(bytes(rest) + piece[:ends])
+            said = self._lines(b"".join((rest, piece[:ends])))
             rest.clear()
         rest += piece[ends:]
         in_stream = self._deltas.open or _DATA.startswith(rest[: len(_DATA)])

@@ -11,7 +11,6 @@ DONE_DATA = b"[DONE]"
 DONE = b"data: [DONE]\n\n"
 _EVENT_NAME = re.compile(r"[\w.-]+", re.ASCII)
 HEARTBEAT = b": keep-alive\n\n"
-_PLAIN_FRAMES = re.compile(rb"(?:data: .*+\n\n)++")
 _NAMED_FRAME = re.compile(rb"(?:id: .*+\n)?event: (.*+)\ndata: (.*+)\n(?:id: .*+\n)?\n")
 
 # The event's name, its data, and its own bytes if it is one plain `data:` line.
@@ -139,9 +138,13 @@ def _usual_frames(data: bytes) -> list[Frame]:
         return []
     if named := _NAMED_FRAME.fullmatch(data):
         return [(named[1].decode(errors="replace"), named[2], b"data: %b\n\n" % named[2])]
-    if _PLAIN_FRAMES.fullmatch(data):
-        return [("", line[6:], line + b"\n\n") for line in data[:-2].split(b"\n\n")]
-    return []
+    frames: list[Frame] = []
+    at = 0
+    # On a long line, `find` is many times quicker than `split` or a pattern.
+    while data.startswith(b"data: ", at) and data.startswith(b"\n\n", end := data.find(10, at)):
+        frames.append(("", data[at + 6 : end], data[at : end + 2]))
+        at = end + 2
+    return frames if at == len(data) else []
 
 
 def objects_in(stream: bytes) -> list[Json]:
