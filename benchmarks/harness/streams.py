@@ -36,7 +36,7 @@ async def chunks(rig: Rig) -> None:
     work = f"CPU per chunk, {count} streams"
     if "nginx" in rounds:
         ratio, lagged = _ratio(rounds, TOOLCARDS, "nginx")
-        rig.findings.targets.append(Target(work, ratio, "x nginx", 1.75, 1.5, lagged=lagged))
+        rig.findings.targets.append(Target(work, ratio, "x nginx", 2, 1.5, lagged=lagged))
     if "portkey" in rounds:
         ratio, lagged = _ratio(rounds, "portkey", TOOLCARDS)
         target = Target(f"{work}, against Portkey", ratio, "x cheaper", 1.5, 3, True, lagged)
