@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import sys
 import tempfile
+import warnings
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -29,7 +30,20 @@ async def check_reply(reply, backend, direct, proxied):
         except ValueError as error:  # the SDK finds the reply broken, and so must each view
             wanted = Reading(error=str(error))
     tools = {name for name, _ in wanted.calls}
-    return {w: losses(wanted, await proxied.ask(w, tools=tools), w, reply.api) for w in WAYS}
+    lost = {w: losses(wanted, await _read(proxied, w, tools), w, reply.api) for w in WAYS}
+    helper = Way("responses", True)
+    if reply.api == "responses" and stream and lost[helper]:
+        errors = [(await _read(one, helper, tools)).error for one in (direct, proxied)]
+        if all(str(error).startswith("RuntimeError") for error in errors):
+            lost[helper] = []  # the SDK's stream helper refuses the upstream's own items
+    return lost
+
+
+async def _read(proxied, way, tools):
+    try:
+        return await proxied.ask(way, tools=tools)
+    except (RuntimeError, AssertionError, LookupError) as error:  # a stream helper gave up
+        return Reading(error=repr(error))
 
 
 async def check_request(request, backend, direct, proxied):
@@ -91,4 +105,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if not arguments.folder.is_dir():
         parser.error(f"{arguments.folder} is not a folder")
+    warnings.filterwarnings("ignore", module="pydantic")  # about items that the SDK does not know
     sys.exit(asyncio.run(main(arguments.folder, arguments.only)))

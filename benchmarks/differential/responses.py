@@ -31,10 +31,15 @@ async def read(url, *, stream):
 
 
 def _last(events, reading):
-    """The final response. A stream's text is that of its deltas, as an app would show it."""
+    """The final response. A stream's text is that of its deltas, and any end that they lack."""
+    part = ""
     for event in events:
         if event["type"] in ("response.output_text.delta", "response.refusal.delta"):
             reading.text += event["delta"]
+            part += event["delta"]
+        elif event["type"] == "response.output_text.done":
+            reading.text += event["text"][len(part) :] if event["text"].startswith(part) else ""
+            part = ""
         elif "reasoning" in event["type"] and event["type"].endswith("text.delta"):
             reading.reasoning += event["delta"]
     return next(event["response"] for event in reversed(events) if "response" in event)
