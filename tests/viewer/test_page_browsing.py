@@ -179,7 +179,7 @@ async def test_filters_narrow_both_lists_and_survive_a_reload(page, coding):
     await expect(calls).to_have_text(["pytest -q"])
     await expect(conversations).to_have_text(["A cent short"])
     await page.get_by_role("button", name="Clear").click()
-    await expect(calls).to_have_count(16)
+    await expect(calls).to_have_count(17)
     await page.get_by_label("This conversation").check()
     await expect(calls).to_have_count(16)
     await page.get_by_label("This conversation").uncheck()
