@@ -95,8 +95,8 @@ services:
         "X-OpenWebUI-User-Id": "{{USER_ID}}", "X-OpenWebUI-Task": "{{TASK}}",
         "X-OpenWebUI-User-Name": "{{USER_NAME}}",
         "X-Message-Id": "{{MESSAGE_ID}}", "X-Parent-Message-Id": "{{USER_MESSAGE_PARENT_ID}}"}}}
-      # With a secret, it signs its users' ids.
-      ENABLE_FORWARD_USER_INFO_HEADERS: ${TOOLCARDS_USER_JWT_SECRET:+true}
+      # Set this to true along with the secret, and it signs its users' ids.
+      ENABLE_FORWARD_USER_INFO_HEADERS: ${ENABLE_FORWARD_USER_INFO_HEADERS:-false}
       FORWARD_USER_INFO_HEADER_JWT_SECRET: ${TOOLCARDS_USER_JWT_SECRET:-}
       ENABLE_OLLAMA_API: "false"
       # It makes the key that signs logins once, by default outside its volume.

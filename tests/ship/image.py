@@ -21,14 +21,13 @@ def instructions(name):
 
 
 def environment(service, variables):
-    """A compose service's environment, with `${NAME:-default}` and `${NAME:+set}` filled in."""
+    """A compose service's environment, with `${NAME:-default}` filled in."""
     given = COMPOSE["services"][service]["environment"]
 
     def filled(match):
-        value = variables.get(match[1], "")
-        return (value or match[3]) if match[2] == "-" else (value and match[3])
+        return variables.get(match[1]) or match[2]
 
-    return {name: re.sub(r"\$\{(\w+):([-+])(.*?)\}", filled, text) for name, text in given.items()}
+    return {name: re.sub(r"\$\{(\w+):-(.*?)\}", filled, text) for name, text in given.items()}
 
 
 class Image:
