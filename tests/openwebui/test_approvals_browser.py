@@ -35,7 +35,7 @@ async def test_two_calls_are_decided_across_a_reload(chat, agent):
     await expect(chat.reply).to_contain_text("to: sam")
     await expect(chat.cards).to_have_text(["ls View Result from ls"])
     await chat.button("Allow").click()
-    await expect(chat.reply).to_contain_text(r'"path": "\u003cthink>everything\u003c/think>"')
+    await expect(chat.reply).to_contain_text("path: <•think>everything<•/think>")
     await chat.page.get_by_role("button", name="Cancel", exact=True).click()
     await ends_with(chat, "Done.")
     assert approved(agent.turns[1]) == {"a": True, "b": False}
