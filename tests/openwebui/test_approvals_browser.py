@@ -35,6 +35,7 @@ async def test_two_calls_are_decided_across_a_reload(chat, agent):
     await expect(chat.reply).to_contain_text("to: sam")
     await expect(chat.cards).to_have_text(["ls View Result from ls"])
     await chat.button("Allow").click()
+    # Its code block draws the zero-width space that breaks the tag as a dot.
     await expect(chat.reply).to_contain_text("path: <•think>everything<•/think>")
     await chat.page.get_by_role("button", name="Cancel", exact=True).click()
     await ends_with(chat, "Done.")
