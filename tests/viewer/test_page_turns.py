@@ -117,7 +117,11 @@ async def test_the_timeline_has_the_wait_each_call_and_the_time_between(page, pr
     await expect(rows).to_contain_text([*labels, "Between calls", "Adding 3", "After the last"])
     await expect(rows.filter(has_text="Adding 3")).to_contain_text("not timed")
     await expect(page.locator(".timeline [data-kind=error]")).to_contain_text("Adding 2")
-    wait, before, one, two = [await rows.nth(at).locator("i").bounding_box() for at in range(4)]
+    # All at once, since a redraw replaces the bars.
+    wait, before, one, two, *_ = await page.evaluate(
+        "[...document.querySelectorAll('.timeline li i')]"
+        ".map(bar => bar.getBoundingClientRect().toJSON())"
+    )
     assert wait["x"] + wait["width"] == pytest.approx(before["x"], abs=2)
     assert before["x"] + before["width"] == pytest.approx(one["x"], abs=2)
     assert one["x"] <= two["x"] < one["x"] + one["width"]
