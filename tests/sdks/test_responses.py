@@ -335,31 +335,27 @@ async def test_v1_is_the_view_only_for_an_upstream_without_the_route(launch, bac
     assert tuple(model["id"] for model in listed) == apis
 
 
+async def output_of_example(page, language, *command, before=""):
+    text = (HERE.parent.parent / "docs" / page).read_text()
+    source = before + re.search(rf"```{language}\n(.*?)```", text, re.S)[1]
+    async with demo() as proxy:
+        return await output_of(*command, source=source.replace("http://127.0.0.1:8790", proxy.url))
+
+
 @pytest.mark.slow
 async def test_the_guides_example():
-    page = (HERE.parent.parent / "docs/guides/app.md").read_text()
-    source = 'input = lambda question: "yes"\n' + re.search(r"```python\n(.*?)```", page, re.S)[1]
-    async with demo() as proxy:
-        source = source.replace("http://127.0.0.1:8790", proxy.url)
-        printed = await output_of(sys.executable, "-", source=source)
+    yes = 'input = lambda question: "yes"\n'
+    printed = await output_of_example("guides/app.md", "python", sys.executable, "-", before=yes)
     assert re.search(r"\[completed\] Bash .*rm -r build/cache", printed)
 
 
 @pytest.mark.node
 async def test_the_manuals_javascript_example():
-    page = (HERE.parent.parent / "docs/responses.md").read_text()
-    source = re.search(r"```js\n(.*?)```", page, re.S)[1]
-    async with demo() as proxy:
-        source = source.replace("http://127.0.0.1:8790", proxy.url)
-        printed = await output_of("node", "--input-type=module", source=source)
+    printed = await output_of_example("responses.md", "js", "node", "--input-type=module")
     assert printed.endswith("19 + 23 is **42**.\n")
 
 
 @pytest.mark.slow
 async def test_the_manuals_example():
-    page = (HERE.parent.parent / "docs/responses.md").read_text()
-    source = re.search(r"```python\n(.*?)```", page, re.S)[1]
-    async with demo() as proxy:
-        source = source.replace("http://127.0.0.1:8790", proxy.url)
-        printed = await output_of(sys.executable, "-", source=source)
+    printed = await output_of_example("responses.md", "python", sys.executable, "-")
     assert re.fullmatch(r"Let me add those up\.\ncompleted: add gave .*42.*\n.*42\*\*\.\n", printed)

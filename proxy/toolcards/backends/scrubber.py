@@ -88,8 +88,8 @@ class StreamScrubber:
         self._rest = bytearray()
 
     def feed(self, piece: bytes) -> bytes:
-        shows_sign = self._initial in piece and self._shows_sign(piece)
-        if piece and piece[-1] == _NEWLINE and not (shows_sign or self._rest or self._deltas.open):
+        stands_alone = piece and piece[-1] == _NEWLINE and not (self._rest or self._deltas.open)
+        if stands_alone and not (self._initial in piece and self._shows_sign(piece)):
             return piece  # nearly every read of a stream
         rest, ends = self._rest, max(piece.rfind(b"\n"), piece.rfind(b"\r")) + 1
         said = b""
