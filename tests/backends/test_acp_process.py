@@ -13,6 +13,10 @@ from tests.backends.conftest import SCRIPTED
 from tests.support.chat import KEY, Chat, states
 from tests.support.proxy import as_process, until
 from tests.support.stores import rows
+from toolcards.backends.acp.child import Child
+from toolcards.backends.scrubber import Scrubber
+from toolcards.model.limits import Limits
+from toolcards.protocols.upstream import Upstream
 from toolcards.store import schema
 
 RUNNING = {
@@ -179,3 +183,10 @@ def test_doctor_shakes_hands_and_starts_no_turn(run, tmp_path, received):
     assert f"starts, is Scripted 1.0, and works in {tmp_path}." in said
     assert "has no preset, so the agent decides when to ask" in said
     assert (len(received("session/new")), received("session/prompt")) == (1, [])
+
+
+async def test_colour_codes_inside_a_key_do_not_hide_it_from_the_scrubber():
+    key = "sk-" + "a" * 20
+    child = Child(Upstream(name="agent", command=("agent",)), Limits(), Scrubber([key]), print)
+    child.pipe_data_received(2, f"Bad key \x1b[1m{key[:3]}\x1b[0m{key[3:]}\n".encode())
+    assert child.with_last_words("It exited.") == "It exited. It last wrote: Bad key [key]"

@@ -123,7 +123,8 @@ class Child(asyncio.SubprocessProtocol):
 
     def with_last_words(self, message: str) -> str:
         written = self._scrubber.error(self._stderr).decode(errors="replace")
-        said = as_on_a_terminal(written).strip()
+        # Without its colour codes, a key that they had split is whole again.
+        said = self._scrubber.value(as_on_a_terminal(written)).strip()
         return f"{message} It last wrote: {said[-_QUOTED_CHARS:]}" if said else message
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
